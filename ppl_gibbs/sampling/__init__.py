@@ -1,0 +1,1 @@
+"""Sampled answers. Everything here sees only a PyMC model, never a closed form."""

@@ -1,0 +1,275 @@
+"""`evidence`: from a PyMC model to its marginal likelihood."""
+
+import hashlib
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.cores import one_blas_thread
+from ppl_gibbs.errors import ModelError, positive, unknown, whole
+from ppl_gibbs.sampling.engine.estimator import Estimate, Estimator
+from ppl_gibbs.sampling.engine.replicates import summarise
+from ppl_gibbs.sampling.engine.survey import WHOLE_PRIOR, Survey, survey
+from ppl_gibbs.sampling.result import Evidence
+from ppl_gibbs.sampling.reuse import coverage_note, reuse
+from ppl_gibbs.sampling.translate.batches import Batched
+from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density
+from ppl_gibbs.sampling.translate.draws import Labels, named_draws, numbers_per_draw, observations
+from ppl_gibbs.sampling.translate.graph import ModelGraph, shape_of, snapshot
+from ppl_gibbs.sampling.translate.prior import Prior
+from ppl_gibbs.sampling.translate.reduction import reduced
+from ppl_gibbs.sampling.translate.scales import with_priors_scaled
+
+ROUTES = ("auto", "fitted", "prior")
+_DEFAULT_SECONDS = 60
+_FEWEST_EVALUATIONS = 2_000_000
+_MOST_POSTERIOR_NUMBERS = 25_000_000
+
+
+def evidence(
+    model: pm.Model,
+    *,
+    seed: int = 0,
+    target_se: float = 0.1,
+    potentials: Mapping[str, str] | None = None,
+    posterior: xr.DataTree | None = None,
+    path: bool = False,
+    budget: int | None = None,
+    route: Literal["auto", "fitted", "prior"] = "auto",
+    beta: float | None = None,
+    prior_scale: float = 1.0,
+) -> Evidence:
+    """Estimate the log marginal likelihood of a continuous PyMC model, with an error and a verdict.
+
+    Parameters
+    ----------
+    target_se
+        Work is added until the standard error, in nats, is no more than this.
+    potentials
+        Each Potential's role: "prior" (the prior is then normalised again) or "likelihood".
+    posterior
+        A `pm.sample` result for this model, used to start the search and as a further check.
+    path
+        Also temper from the prior, to give log Z, KL and risk along β as `result.path`.
+    budget
+        The number of gradient evaluations after which no more work is started. The default is about a
+        minute's worth, judged from the model's size, and at least two million.
+    route
+        "fitted" or "prior" runs that route alone, without the check of one against the other.
+    beta
+        The inverse temperature; the likelihood is raised to β/n. The default is the model's own.
+    prior_scale
+        A factor on the scale of every prior that has a fixed one.
+    """
+    if route not in ROUTES:
+        raise unknown("route", route, ROUTES)
+    job = Estimation(model, seed, target_se, potentials, budget, beta, prior_scale)
+    with one_blas_thread(), np.errstate(all="ignore"):
+        return job.run(route, posterior, path)
+
+
+class Estimation:
+    """One call of `evidence`."""
+
+    def __init__(
+        self,
+        model: pm.Model,
+        seed: int = 0,
+        target_se: float = 0.1,
+        potentials: Mapping[str, str] | None = None,
+        budget: int | None = None,
+        beta: float | None = None,
+        prior_scale: float = 1.0,
+    ):
+        self.target_se = positive("target_se", target_se)
+        self.budget = None if budget is None else positive("budget", budget)
+        self.rng = np.random.default_rng(whole("seed", seed, 0))
+        self.settings = {"seed": int(seed), "target_se": self.target_se, "prior_scale": float(prior_scale)}
+        self.graph = snapshot(model, potentials)
+        if positive("prior_scale", prior_scale) != 1:
+            self.graph = with_priors_scaled(self.graph, prior_scale)
+        self.labels = Labels.of(model)
+        self.n = _count_observations(self.graph)
+        # A model from `Regression` declares its temperature on the Potential that sets it.
+        tempering = {p.name: p.tag.beta for p in model.potentials if hasattr(p.tag, "beta")}
+        own_beta = float(next(iter(tempering.values()), self.n))
+        self.beta = own_beta if beta is None else positive("beta", beta)
+        self.weights = np.array([1, 1, self.beta / own_beta, 0])
+        self.is_loss = any(name not in tempering for name in self.graph.potentials_in("likelihood")) or any(
+            getattr(rv.tag, "is_loss", False) for rv in model.observed_RVs
+        )
+
+    def run(
+        self,
+        route: str,
+        posterior: xr.DataTree | None = None,
+        path: bool = False,
+        spoil: Callable[[Survey], Survey] | None = None,
+    ) -> Evidence:
+        """`spoil` makes the fit worse on purpose, so that the moves and the resampling can be tested."""
+        if not self.graph.latents:
+            return self._without_parameters()
+        density = Density(reduced(self.graph))
+        self.budget = self.budget or max(_DEFAULT_SECONDS / density.seconds, _FEWEST_EVALUATIONS)
+        prior = Prior(density.graph, density.size, self.rng)
+        given = None if posterior is None else reuse(density, posterior, self.weights, self.rng)
+
+        found_prior, normaliser, target_se = None, None, self.target_se
+        if not prior.exact or density.graph.potentials_in("prior"):
+            found_prior = survey(density, prior, WHOLE_PRIOR, self.rng, None)
+            normaliser = Estimator(found_prior, None, target_se / 2, self.budget / 2, self.rng).automatic()
+            target_se = math.sqrt(target_se**2 - min(normaliser.se, target_se / 2) ** 2)
+
+        found = survey(density, prior, self.weights, self.rng, given)
+        estimator = Estimator(spoil(found) if spoil else found, found_prior, target_se, self.budget, self.rng)
+        if route == "auto":
+            witnesses = None if given is None else density.points(given[::4], found.sites, found.power)
+            estimate = estimator.automatic(witnesses)
+        else:
+            estimate = estimator.from_fits(refit=not spoil) if route == "fitted" else estimator.from_prior()
+        assert estimate is not None
+        if not np.isfinite(estimate.log_z):
+            raise ModelError("No particle reached a point of positive density; " + " ".join(estimate.reasons))
+
+        reasons, notes, table = list(estimate.reasons), [], None
+        if normaliser:
+            reasons += [f"In normalising the prior: {reason}" for reason in normaliser.reasons]
+        if path:
+            estimator.budget += self.budget
+            tempered = estimate if estimate.route == "prior" else estimator.from_prior()
+            assert tempered is not None
+            table = self._path(tempered)
+            if tempered is not estimate:
+                reasons += [f"Along the path: {reason}" for reason in tempered.reasons]
+                if abs(tempered.log_z - estimate.log_z) > 4 * math.hypot(tempered.se, estimate.se) + 0.02:
+                    reasons.append("The path from the prior ends at another value than the route from the fit.")
+        if given is not None:
+            ours = np.vstack(estimate.replicates.draws(128, self.rng, moves=0))
+            notes += coverage_note(given, density.values(ours, found.sites, found.power))
+        return self._result(found, estimate, normaliser, reasons, notes, table)
+
+    def _result(
+        self,
+        found: Survey,
+        estimate: Estimate,
+        normaliser: Estimate | None,
+        reasons: list[str],
+        notes: list[str],
+        table: pd.DataFrame | None,
+    ) -> Evidence:
+        density, replicates = found.density, estimate.replicates
+        log_prior_mass, prior_se = (normaliser.log_z, normaliser.se) if normaliser else (0.0, 0.0)
+        log_z, se = estimate.log_z - log_prior_mass, math.hypot(estimate.se, prior_se)
+        fit, fit_se = (found.power * replicates.summary[name] for name in ("likelihood", "likelihood_se"))
+        rng, labels = self.rng.spawn(1)[0], self.labels
+
+        def draws() -> xr.DataTree:
+            count = int(np.clip(_MOST_POSTERIOR_NUMBERS // (4 * numbers_per_draw(density.graph)), 100, 1000))
+            with one_blas_thread(), np.errstate(all="ignore"):
+                points = replicates.draws(count, rng)
+                values = density.values(np.vstack(points), found.sites, found.power).reshape(points.shape)
+                return named_draws(density.graph, density.layout, labels, values, rng)
+
+        diagnostics = {
+            "route": estimate.route,
+            "dimensions": density.size,
+            "modes": len(found.modes.fits),
+            "stages": max(len(plan.stages) for plan in replicates.plans) - 1,
+            "particles": replicates.particles,
+            "replicates": (replicates.log_zs - log_prior_mass).tolist(),
+            "missed_mass": estimate.missed_mass,
+            "log_prior_mass": log_prior_mass,
+            "evaluations": density.evaluations,
+        }
+        return self._evidence(log_z, se, fit, fit_se, reasons, notes, diagnostics, table, draws)
+
+    def _evidence(
+        self,
+        log_z: float,
+        se: float,
+        fit: float,
+        fit_se: float,
+        reasons: list[str],
+        notes: list[str],
+        diagnostics: dict[str, Any],
+        table: pd.DataFrame | None,
+        draws: Callable[[], xr.DataTree],
+    ) -> Evidence:
+        return Evidence(
+            log_partition=log_z,
+            se=se,
+            kl=fit - log_z,
+            kl_se=math.hypot(se, fit_se),
+            fit=fit,
+            fit_se=fit_se,
+            n=self.n,
+            beta=self.beta,
+            reasons=reasons,
+            notes=notes,
+            observations=_digest(self.graph),
+            is_loss=self.is_loss,
+            diagnostics=diagnostics,
+            settings=self.settings | {"budget": int(self.budget or 0), "potentials": self.graph.roles},
+            path=table,
+            _draws=draws,
+        )
+
+    def _without_parameters(self) -> Evidence:
+        """A point hypothesis: the evidence is the likelihood."""
+        graph = self.graph
+        names = [*graph.observed, *graph.potentials_in("likelihood")]
+        terms = dict(zip(names, Batched([graph.log_terms[name] for name in names])(1, self.rng), strict=True))
+        for name, term in terms.items():
+            if not np.isfinite(term).all():
+                raise ModelError(f"The log density of {name!r} is not finite at the data.")
+        log_z = float(self.weights[LIKELIHOOD] * sum(term.sum() for term in terms.values()))
+        tree = xr.DataTree.from_dict({"observed_data": self.labels.dataset(observations(graph), [])})
+        diagnostics = {"route": "exact", "dimensions": 0, "replicates": [log_z]}
+        return self._evidence(log_z, 0.0, log_z, 0.0, [], [], diagnostics, None, lambda: tree)
+
+    def _path(self, tempered: Estimate) -> pd.DataFrame:
+        powers = np.array([stage.weights[LIKELIHOOD] for stage in tempered.replicates.plans[0].stages])
+        first = np.count_nonzero(powers == 0)
+        traces = np.array(tempered.replicates.traces)
+        pooled = summarise(traces[:, first:, 0], traces[:, first:, 1], traces[:, [first - 1], 0])
+        return _path_table(pooled, powers[first:], powers[first:] / powers[-1] * self.beta)
+
+
+def _path_table(pooled: dict[str, Array], powers: Array, betas: Array) -> pd.DataFrame:
+    fit, fit_se = powers * pooled["likelihood"], powers * pooled["likelihood_se"]
+    return pd.DataFrame(
+        {
+            "beta": betas,
+            "log_partition": pooled["log_z"],
+            "se": pooled["se"],
+            "kl": fit - pooled["log_z"],
+            "kl_se": np.hypot(fit_se, pooled["se"]),
+            "risk": -fit / betas,
+            "risk_se": fit_se / betas,
+        }
+    )
+
+
+def _count_observations(graph: ModelGraph) -> int:
+    """Pointwise terms, so a row of a multivariate variable is one; without data, the terms of the loss."""
+    names = list(graph.observed) or graph.potentials_in("likelihood")
+    return sum(math.prod(shape_of(graph.log_terms[name])) for name in names)
+
+
+def _digest(graph: ModelGraph) -> str:
+    """Blind to names, order and grouping; not to whether the data have a density or a probability."""
+    digest = hashlib.sha256()
+    for discrete in (False, True):
+        parts = [
+            data.ravel()
+            for name, data in observations(graph).items()
+            if graph.observed[name].type.dtype.startswith("float") != discrete
+        ]
+        digest.update(np.sort(np.concatenate([np.empty(0), *parts]) + 0.0).tobytes() + b"|")
+    return digest.hexdigest()[:16]

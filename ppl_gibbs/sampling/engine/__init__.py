@@ -1,0 +1,1 @@
+"""The evidence estimator: Gaussian fits, annealing routes and the verdict on them."""

@@ -1,0 +1,256 @@
+"""Choose a route, spend work until the error is small enough, and say whether to trust the result.
+
+Annealing from Gaussian fits is quick, but blind to mass that the fits miss, and its replicates agree
+regardless. So a pilot first tempers from the prior, knowing nothing of the fits, and its particles are
+annealed backwards to them. Particles that the quick route could not have reached measure the mass that it
+misses. If that mass matters, the answer comes from the slower route from the prior.
+"""
+
+import logging
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from scipy.special import expit
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.sampling.engine.gaussian import Mixture
+from ppl_gibbs.sampling.engine.replicates import Replicates
+from ppl_gibbs.sampling.engine.smc import Plan, Route, move, pilot
+from ppl_gibbs.sampling.engine.survey import Survey, fitted_plans, prior_route
+
+log = logging.getLogger(__name__)
+
+_FEWEST_REPLICATES = 8
+_USUAL_REPLICATES = 16
+_CHEAP_FRACTION_OF_TARGET = 1 / 8
+_MOST_MISSED_MASS = 0.01
+# Beyond this spread of log Z, the mean of Z rests on rare replicates and its standard error is too small.
+_MOST_SPREAD = 0.4
+# The share of diverging moves that is put down to a steep tail, before and after signs of irregularity.
+_USUAL_DIVERGENCE = 0.015
+_STRICT_DIVERGENCE = 0.002
+# Shorter steps recover a funnel's neck only gradually. On funnels with known answers, this much can remain.
+_FUNNEL_ALLOWANCE = 0.03
+_ADVICE = "Raise `budget`, order exchangeable parameters, or tighten vague priors."
+_DIVERGES = (
+    "Moves diverge even with short steps, so a funnel or a thin ridge may hide mass. Give hierarchical "
+    "variables their own distributions instead of Potentials, keep scale priors away from zero, or raise "
+    "`budget`."
+)
+
+
+@dataclass
+class Estimate:
+    replicates: Replicates
+    route: str
+    slowings: int
+    """How often diverging moves forced shorter steps. Once mends a steep tail; a funnel needs more."""
+    reach: Array = field(default_factory=lambda: np.full(1, -np.inf))
+    """See `Replicates.reach`."""
+    reasons: list[str] = field(default_factory=list)
+
+    @property
+    def missed_mass(self) -> float:
+        """The share of the posterior whose weights are so large that the replicates rarely went there."""
+        return float(expit(self.reach - np.log(self.replicates.particles * len(self.replicates.parts))).mean())
+
+    @property
+    def log_z(self) -> float:
+        return self.replicates.summary["log_z"]
+
+    @property
+    def se(self) -> float:
+        parts = [self.replicates.summary["se"], self.missed_mass, self.funnel_allowance]
+        return float(np.nan_to_num(np.linalg.norm(parts), nan=np.inf))
+
+    @property
+    def funnel_allowance(self) -> float:
+        return _FUNNEL_ALLOWANCE if self.slowings > 1 else 0.0
+
+    @property
+    def spread(self) -> float:
+        return float(np.nan_to_num(self.replicates.log_zs.std(ddof=1), nan=np.inf))
+
+
+@dataclass
+class Estimator:
+    found: Survey
+    found_prior: Survey | None
+    target_se: float
+    budget: float
+    """The count of the density's evaluations at which no more work is started."""
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        self._density = self.found.density
+        self._route: Route | None = None
+        # Start-up and adaptation take about this long, so as much again in replicates is cheap accuracy.
+        self._cheap_seconds = float(np.clip(self._density.size / 100, 0.05, 2.0))
+
+    @property
+    def _left(self) -> float:
+        return self.budget - self._density.evaluations
+
+    @property
+    def route_from_prior(self) -> Route:
+        self._route = self._route or prior_route(self.found, self.found_prior, self.rng)
+        return self._route
+
+    def automatic(self, witnesses: Array | None = None) -> Estimate:
+        """`witnesses` are further posterior points that the answer must account for."""
+        plans, mixture = fitted_plans(self.found, self.rng)
+        explored, complete = self._explore()
+        if witnesses is not None:
+            explored = np.concatenate([explored, witnesses])
+        fitted = self._from_fits(plans, mixture, explored)
+        if not complete:
+            fitted.reasons.append(
+                "Tempering from the prior did not reach the posterior, so nothing independent confirms that "
+                "the fit covers it. Tighten vague priors, or move them to where the likelihood is not zero."
+            )
+        if not fitted.reasons or not complete:
+            return self._to_target(fitted)
+        log.debug("the fits are not enough: %s", fitted.reasons)
+        tempered = self.from_prior(compulsory=False)
+        if tempered is None:
+            fitted.reasons.append(f"The budget does not cover the slower route from the prior. {_ADVICE}")
+            return fitted
+        self._require_fitted_mass(tempered, fitted)
+        if tempered.reasons and not tempered.log_z > fitted.log_z:
+            # Both can only have missed mass, so the larger is the nearer.
+            return replace(fitted, reasons=list(dict.fromkeys(fitted.reasons + tempered.reasons)))
+        return tempered
+
+    def from_fits(self, *, refit: bool = True) -> Estimate:
+        """The quick route alone, checked only against its own particles."""
+        return self._to_target(self._from_fits(*fitted_plans(self.found, self.rng, refit=refit), None))
+
+    def _explore(self) -> tuple[Array, bool]:
+        route = self.route_from_prior
+        plan, cloud = pilot(route, self.found.pilot_size, self.rng, 0.8)
+        for _ in range(3 if plan.complete else 0):
+            cloud, _ = move(route, cloud, plan.stages[-1], plan.steps(plan.stages[-1]), self.rng)
+        log.debug("explored in %d stages, log Z %.3f", len(plan.stages), cloud.log_total)
+        return route.chart.points(cloud.z if plan.complete else cloud.z[:0]), plan.complete
+
+    def _from_fits(self, plans: list[Plan], mixture: Mixture, explored: Array | None) -> Estimate:
+        variance, slowings = 0.5, 0
+        while True:
+            # The log weights' variance is about the route's length times the length of a stage.
+            refined = [plan.refined(variance / max(plan.lengths.sum(), 1e-9)) for plan in plans]
+            estimate = Estimate(self._started(refined, mixture, self._density.batch), "fitted", slowings)
+            replicates = estimate.replicates
+            if np.isfinite(estimate.log_z):
+                points = explored if explored is not None and len(explored) else np.vstack(replicates.draws(64, self.rng))
+                estimate.reach = replicates.reach(points, self.rng)
+            diverged = replicates.divergence(self.rng)
+            log.debug(
+                "fitted: stages %s, log Z %.3f ± %.3f, spread %.2f, missed %.4f, diverged %.4f",
+                *([len(plan.stages) for plan in refined], estimate.log_z, estimate.se),
+                *(estimate.spread, estimate.missed_mass, diverged),
+            )
+            allowed = max(_MOST_MISSED_MASS, min(replicates.summary["se"] / 2, 0.03))
+            diverges = diverged > (_STRICT_DIVERGENCE if slowings else _USUAL_DIVERGENCE)
+            is_sound = estimate.missed_mass <= allowed and estimate.spread <= _MOST_SPREAD and not diverges
+            # Slower annealing reaches tails and ridges, but never another mode.
+            is_hopeless = estimate.missed_mass > 0.5 or variance < 0.05 or not self.found.modes.complete
+            if is_sound or is_hopeless or 4 * _FEWEST_REPLICATES * replicates.cost > self._left / 2:
+                break
+            variance /= 4
+            if diverges:
+                plans, slowings = [plan.slowed() for plan in plans], slowings + 1
+        if diverges:
+            estimate.reasons.append(_DIVERGES)
+        if not self.found.modes.complete:
+            estimate.reasons.append("The posterior has more modes than could be fitted one by one.")
+        if estimate.missed_mass > allowed:
+            estimate.reasons.append(
+                f"About {estimate.missed_mass:.0%} of the posterior lies beyond the reach of its Gaussian fit, "
+                "in another mode, a funnel or a heavy tail."
+            )
+        if not estimate.spread <= _MOST_SPREAD or not all(plan.complete for plan in plans):
+            estimate.reasons.append(f"Runs from the Gaussian fit differ by {estimate.spread:.2g} nats.")
+        return estimate
+
+    def from_prior(self, *, compulsory: bool = True) -> Estimate | None:
+        """Temper from the prior, with more stages and particles until the replicates agree."""
+        particles = self.found.pilot_size * (2 if self._density.seconds < 1e-6 else 1)
+        plan, _ = pilot(self.route_from_prior, particles, self.rng, 0.6, most_steps=10)
+        length = float(np.clip(0.02 * particles / max(plan.lengths.sum(), 1e-9), 0.1, 0.3))
+        estimate, diverged, is_drifting, slowings = None, 0.0, False, 0
+        while True:
+            refined = plan.refined(length)
+            if _FEWEST_REPLICATES * particles * refined.cost > self._left / 2 and (estimate or not compulsory):
+                break
+            previous, estimate = estimate, Estimate(self._started([refined], None, particles), "prior", slowings)
+            diverged = estimate.replicates.divergence(self.rng)
+            log.debug(
+                "prior: %d stages of %d, log Z %.3f ± %.3f, spread %.2f, diverged %.4f",
+                *(len(refined.stages), particles, estimate.log_z, estimate.se, estimate.spread, diverged),
+            )
+            if slowings and previous:
+                # Shorter steps reach further into a funnel; go on until that stops raising the estimate.
+                noise = np.hypot(estimate.replicates.summary["se"], previous.replicates.summary["se"])
+                is_drifting = estimate.log_z - previous.log_z > 1.5 * noise + 0.01
+            if diverged > _STRICT_DIVERGENCE or is_drifting:
+                plan, slowings = plan.slowed() if diverged > _STRICT_DIVERGENCE / 4 else plan, slowings + 1
+            elif estimate.spread > 0.75 * _MOST_SPREAD:
+                particles *= 2
+            else:
+                break
+            length /= 2
+        if estimate is None:
+            return None
+        if diverged > _STRICT_DIVERGENCE:
+            estimate.reasons.append(_DIVERGES)
+        if is_drifting:
+            estimate.reasons.append("The estimate was still rising as the annealing slowed. Raise `budget`.")
+        if not plan.complete or not estimate.spread <= _MOST_SPREAD:
+            estimate.reasons.append(
+                f"Runs from the prior differ by {estimate.spread:.2g} nats, too much for their mean or its "
+                f"error to be trusted. {_ADVICE}"
+            )
+        return estimate if estimate.reasons else self._to_target(estimate)
+
+    def _require_fitted_mass(self, tempered: Estimate, fitted: Estimate) -> None:
+        """Tempering can pass a narrow mode by. Those that the search found must be among its particles."""
+        mixture = fitted.replicates.mixture
+        if mixture is None or not np.isfinite(tempered.log_z + fitted.log_z):
+            return
+        points = np.vstack(tempered.replicates.draws(512, self.rng, moves=0))
+        seen = np.exp(mixture.log_shares(points)).mean(axis=0)
+        margin = 4 * np.hypot(tempered.se, fitted.replicates.summary["se"])
+        owed = np.exp(fitted.replicates.log_masses - tempered.log_z - margin)
+        if owed.sum() > 1.02 or np.any(owed > 1.5 * seen + 0.02):
+            tempered.reasons.append(
+                "Tempering from the prior misses mass that a search for modes found, so the estimate is "
+                f"probably too low. {_ADVICE}"
+            )
+
+    def _started(self, plans: list[Plan], mixture: Mixture | None, particles: int) -> Replicates:
+        replicates = Replicates(plans, mixture, particles, self.rng.spawn(1)[0])
+        cost = _USUAL_REPLICATES * replicates.cost
+        is_cheap = cost * self._density.seconds < 2 * self._cheap_seconds and cost < self._left
+        replicates.extend(_USUAL_REPLICATES if is_cheap else _FEWEST_REPLICATES)
+        return replicates
+
+    def _to_target(self, estimate: Estimate) -> Estimate:
+        replicates = estimate.replicates
+        cheap = self._cheap_seconds / (self._density.seconds * replicates.cost)
+        while np.isfinite(estimate.se):
+            done, se = len(replicates.parts), replicates.summary["se"]
+            needed = done * (estimate.se / self.target_se) ** 2
+            worthwhile = min(done * (se / (_CHEAP_FRACTION_OF_TARGET * self.target_se)) ** 2, cheap)
+            if max(needed, worthwhile - 2) <= done:
+                break
+            wanted = min(max(1.2 * needed, worthwhile, done + 2), 8 * done) - done
+            extra = int(min(np.ceil(wanted), self._left // replicates.cost))
+            if extra < 1 or estimate.funnel_allowance > max(self.target_se, se):
+                break
+            replicates.extend(extra)
+        if not estimate.se <= self.target_se:
+            estimate.reasons.append(
+                f"The budget ended with a standard error of {estimate.se:.2g}, above the target of "
+                f"{self.target_se:.2g}. Raise `budget` or `target_se`."
+            )
+        return estimate

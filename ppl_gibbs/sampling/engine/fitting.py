@@ -1,0 +1,119 @@
+"""Fit a Gaussian to a density by natural-gradient steps, from gradients alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.sampling.engine.gaussian import Gaussian
+from ppl_gibbs.sampling.translate.density import Density, Target, combine
+from ppl_gibbs.sampling.translate.kernels import Sites
+
+_MOST_STEPS = 60
+_AVERAGED_STEPS = 3
+
+
+@dataclass(frozen=True)
+class Fit:
+    gaussian: Gaussian
+    elbo: float
+    roughness: float
+    """The standard deviation of log(density / fit) over draws from the fit: zero for a Gaussian density."""
+    z: Array
+    gradient: Array
+    finite: Array
+
+
+def fit_gaussian(density: Density, target: Target, rng: np.random.Generator, first_growth: float = 10) -> Fit:
+    """Improve `target.chart` until its steps are only noise.
+
+    Regressing gradients on draws gives the Hessian averaged over the fit. Draws come in mirrored pairs,
+    which cancels the cubic term, the largest source of noise.
+    """
+    pairs = density.batch * -(-(3 * density.size + 128) // density.batch) // 2
+    fit = _assess(density, target, pairs, rng)
+    growth, stalls, last_distance = first_growth, 0, np.inf
+    for _ in range(_MOST_STEPS):
+        if fit.roughness < 1e-6 or stalls > _AVERAGED_STEPS:
+            break
+        both = fit.finite[:pairs] & fit.finite[pairs:]
+        if both.sum() < density.size + 8:
+            fit = _assess(density, replace(target, chart=_retreated(fit)), pairs, rng)
+            continue
+        z, up, down = fit.z[:pairs][both], fit.gradient[:pairs][both], fit.gradient[pairs:][both]
+        size = max(np.abs(up).max(), np.abs(down).max(), 1.0)  # Squares of raw gradients can overflow.
+        slope = scipy.linalg.solve(z.T @ z, z.T @ ((down - up) / (2 * size)), assume_a="pos")
+        curvature, axes = np.linalg.eigh((slope + slope.T) / 2)
+        curvature = np.maximum(curvature * size, max(growth**-2, 1e-13 * size * curvature[-1]))
+        newton = axes.T @ (up + down).mean(axis=0) / (2 * curvature)
+        distance = newton @ (curvature * newton) / 2 + np.sum(np.log(curvature) ** 2) / 4
+        noise = 2 * fit.roughness / np.sqrt(pairs)
+        rate = 1 / (1 + stalls)
+        for _ in range(10):
+            basis = fit.gaussian.basis @ axes
+            chart = Gaussian(fit.gaussian.mean + basis @ (rate * newton), basis * curvature ** (-rate / 2))
+            proposal = _assess(density, replace(target, chart=chart), pairs, rng)
+            if proposal.elbo > fit.elbo - noise:
+                break
+            rate /= 2
+        else:
+            break
+        gained = proposal.elbo > fit.elbo + max(noise, 0.01)
+        stalls = 0 if gained and stalls < 2 else stalls + (distance > last_distance / 2 or distance < 0.01)
+        fit, growth, last_distance = proposal, 10, distance
+    return fit
+
+
+def _assess(density: Density, target: Target, pairs: int, rng: np.random.Generator) -> Fit:
+    half = rng.standard_normal((pairs, density.size))
+    z = np.concatenate([half, -half])
+    flowed = density.evaluate(target, z, gradient=True)
+    log_ratio = combine(flowed.terms, target.weights - np.array([0, 0, 0, 1]))
+    inside = log_ratio > -1e150
+    if inside.sum() < 2:
+        return Fit(target.chart, -np.inf, np.inf, z, flowed.gradient, inside)
+    # The bound for the fit cut to where the density is positive, so that walls do not make it infinite.
+    elbo = log_ratio[inside].mean() + np.log(inside.mean())
+    finite = inside & np.isfinite(flowed.gradient).all(axis=1)
+    roughness = log_ratio[inside].std() + (1 - inside.mean())
+    return Fit(target.chart, float(elbo), float(roughness), z, flowed.gradient, finite)
+
+
+def _retreated(fit: Fit) -> Gaussian:
+    """Move away from a wall that most draws fell behind."""
+    inward = fit.z[fit.finite].mean(axis=0) if fit.finite.any() else np.zeros(fit.z.shape[1])
+    return Gaussian(fit.gaussian.points(inward), fit.gaussian.basis * (0.7 if fit.finite.any() else 0.1))
+
+
+def match_moments(gaussian: Gaussian, z: Array, weights: Array) -> Gaussian:
+    """The Gaussian with the weighted particles' mean and covariance."""
+    centre = weights @ z
+    covariance = (z - centre).T @ (weights[:, None] * (z - centre))
+    factor = np.linalg.cholesky(covariance + 1e-6 * np.eye(len(centre)))
+    return replace(gaussian, mean=gaussian.points(centre), basis=gaussian.basis @ factor)
+
+
+def fit_sites(density: Density, values: Array) -> Sites:
+    """Regress the likelihood's gradient on each hierarchical coordinate, over rough posterior draws."""
+    layout = density.layout
+    identity = Gaussian(np.zeros(density.size), np.eye(density.size))
+    gradient = density.evaluate(Target(identity, np.array([0, 0, 1.0, 0]), None, 0), values, gradient=True).gradient
+    _, gain, noise = density.describe(values, density.non_centred, 0, straighten=False)[1]
+    block = layout.coordinates(layout.blocks)
+    precision, shift = (array.copy() for array in density.non_centred)
+    with np.errstate(all="ignore"):
+        pull, effect = gradient[:, block] * noise**2 / gain, values[:, block] * gain
+        usable = np.isfinite(pull + effect).all(axis=1)
+        pull, effect = pull[usable], effect[usable]
+        regressors = np.column_stack([np.ones(len(values)), values[:, layout.coordinates(layout.shared)]])[usable]
+        if len(regressors) < 2 * regressors.shape[1] + 8:
+            return density.non_centred
+        norms = np.linalg.norm(regressors, axis=0)
+        inverse = np.linalg.pinv(regressors / norms) / norms[:, None]
+        residual = effect - regressors @ (inverse @ effect)
+        slope = -np.sum(pull * residual, axis=0) / np.sum(residual**2, axis=0)
+    informed = np.isfinite(slope) & (slope > 0)
+    precision[block[informed]] = slope[informed]
+    shift[block[informed]] = (inverse @ (pull + slope * effect)[:, informed]).T
+    return Sites(precision, shift)

@@ -1,0 +1,123 @@
+"""Climb from many starts and fit a Gaussian at each separate peak."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.sampling.engine.fitting import Fit, fit_gaussian
+from ppl_gibbs.sampling.engine.gaussian import Gaussian, Mixture
+from ppl_gibbs.sampling.translate.density import CUT, LIKELIHOOD, Density, Target, combine
+
+_MOST_FITS = 10
+_MEMORY = 6
+# A mode this many nats below the total changes the evidence by less than 1e-4.
+_NEGLIGIBLE = 10.0
+
+
+@dataclass(frozen=True)
+class Modes:
+    fits: list[Fit]
+    """The heaviest first."""
+    complete: bool
+    """False when there were more peaks than could be fitted."""
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture([fit.gaussian for fit in self.fits], np.array([fit.elbo for fit in self.fits]))
+
+
+def find_modes(
+    density: Density, target: Target, starts: Array, rng: np.random.Generator, *, only_one: bool = False
+) -> Modes:
+    """`starts` are points; `target.chart` gives the scale of the search."""
+    points, heights, _ = _climb(density, target, starts, 25)
+    if not np.isfinite(heights).any():
+        return Modes([], True)
+    fits = [_fit_at(density, target, points[np.argmax(heights)], rng)]
+    if only_one or not np.isfinite(fits[0].elbo):
+        return Modes([fit for fit in fits if np.isfinite(fit.elbo)], True)
+    # In the fit's own coordinates the climb ends quickly, however badly the problem was scaled.
+    points, heights, ceilings = _climb(density, replace(target, chart=fits[0].gaussian), points, 60)
+    explained_up_to, open_peaks = -np.inf, np.isfinite(heights)
+    tried = np.argmin(np.where(open_peaks, -fits[0].gaussian.log_density(points), np.inf))
+    for attempt in range(_MOST_FITS + 1):
+        mixture = Modes(fits, True).mixture
+        excess = heights - logsumexp(mixture.log_parts(points), axis=1)
+        # A skewed mode has its peak well above the fit, so peaks are judged against ones already tried.
+        distance = min(np.linalg.norm(part.whiten(points[[tried]])) for part in mixture.components)
+        if distance < np.sqrt(density.size) + 3:
+            explained_up_to = max(explained_up_to, excess[tried])
+        open_peaks &= excess > max(explained_up_to, 0) + 2
+        open_peaks &= ceilings > logsumexp(mixture.log_masses) - _NEGLIGIBLE
+        if not open_peaks.any() or attempt == _MOST_FITS:
+            break
+        tried = np.argmax(np.where(open_peaks, heights, -np.inf))
+        fit = _fit_at(density, target, points[tried], rng)
+        open_peaks &= np.linalg.norm(fit.gaussian.whiten(points) - fit.gaussian.whiten(points[[tried]]), axis=1) > 1
+        open_peaks[tried] = False
+        if np.isfinite(fit.elbo) and not any(_same_mode(fit.gaussian, known.gaussian) for known in fits):
+            fits.append(fit)
+    fits.sort(key=lambda fit: -fit.elbo)
+    kept = [fit for fit in fits if fit.elbo + min(fit.roughness, 5) > fits[0].elbo - _NEGLIGIBLE]
+    # Peaks are tried from the top: if the last few were negligible, so are those that remain.
+    return Modes(kept, not open_peaks.any() or len(kept) <= _MOST_FITS - 2)
+
+
+def _same_mode(one: Gaussian, other: Gaussian) -> bool:
+    apart = max(np.linalg.norm(one.whiten(other.mean[None])), np.linalg.norm(other.whiten(one.mean[None])))
+    return bool(apart < 1 + 0.1 * np.sqrt(len(one.mean)))
+
+
+def _fit_at(density: Density, target: Target, point: Array, rng: np.random.Generator) -> Fit:
+    """Start narrow, so that the first step is Laplace's approximation, no wider than the search's scale."""
+    narrow = Gaussian(point, target.chart.basis * 1e-4)
+    return fit_gaussian(density, replace(target, chart=narrow), rng, first_growth=1e4)
+
+
+def _climb(density: Density, target: Target, starts: Array, steps: int) -> tuple[Array, Array, Array]:
+    """L-BFGS from all starts at once: the points reached, their log density and their likelihood part.
+
+    SciPy's optimisers take one start at a time, which would waste the batched gradient.
+    """
+
+    def measure(z: Array) -> tuple[Array, Array, Array]:
+        flowed = density.evaluate(target, z, gradient=True)
+        usable = np.abs(flowed.gradient).max(axis=1) < 1e150
+        heights = np.where(usable, combine(flowed.terms, target.weights), -np.inf)
+        return heights, np.where(usable[:, None], flowed.gradient, 0.0), flowed.terms
+
+    def dot(a: Array, b: Array) -> Array:
+        return np.einsum("ij,ij->i", a, b)[:, None]
+
+    z = target.chart.whiten(starts)
+    heights, gradient, terms = measure(z)
+    scale = 1 / np.maximum(np.sqrt(dot(gradient, gradient)), 1)
+    length = np.ones_like(scale)
+    history: list[tuple[Array, Array, Array]] = []
+    for _ in range(steps):
+        direction, alphas = gradient.copy(), []
+        for step, change, inverse in reversed(history):
+            alphas.append(inverse * dot(step, direction))
+            direction -= alphas[-1] * change
+        direction *= scale
+        for (step, change, inverse), alpha in zip(history, reversed(alphas), strict=True):
+            direction += step * (alpha - inverse * dot(change, direction))
+        if np.all(length * dot(direction, gradient) < 1e-3):
+            break
+        step = length * direction
+        new_heights, new_gradient, new_terms = measure(z + step)
+        better = (new_heights > heights)[:, None]
+        change = gradient - new_gradient
+        curvature = dot(step, change)
+        curved = better & (curvature > 1e-12 * np.sqrt(dot(step, step) * dot(change, change)))
+        inverse = np.where(curved, 1 / curvature, 0.0)
+        history = [*history[1 - _MEMORY :], (np.where(curved, step, 0.0), np.where(curved, change, 0.0), inverse)]
+        scale = np.where(curved, curvature / dot(change, change), scale)
+        length = np.where(better, np.where(curved, np.minimum(4 * length, 1), 3 * length), length / 4)
+        z, gradient = np.where(better, z + step, z), np.where(better, new_gradient, gradient)
+        heights, terms = np.maximum(heights, new_heights), np.where(better, new_terms, terms)
+    # The prior holds a mass of at most one, so the rest of the density bounds the mass of a peak.
+    rest = np.where(np.isin(np.arange(4), [CUT, LIKELIHOOD]), target.weights, 0)
+    return target.chart.points(z), heights - target.chart.log_volume, combine(terms, rest)

@@ -1,0 +1,150 @@
+"""The result of `evidence`, and its file."""
+
+import html
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+import xarray as xr
+
+from ppl_gibbs.errors import InputError
+from ppl_gibbs.files import replacing
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+FORMAT = 1
+
+
+@dataclass(eq=False, repr=False)
+class Evidence:
+    """An estimate of log Z = log E_prior[likelihood^(β/n)], in nats. At β = n it is the log evidence."""
+
+    log_partition: float
+    se: float
+    """The standard error, widened so that two of them cover about 95%."""
+    kl: float
+    """D(posterior ‖ prior), not divided by n."""
+    kl_se: float
+    fit: float
+    """The posterior mean of −β L_E, the log likelihood at β = n. log Z = fit − kl."""
+    fit_se: float
+    n: int
+    beta: float
+    reasons: list[str]
+    """Why the estimate cannot be trusted, and what to change; empty if it can."""
+    notes: list[str]
+    observations: str
+    """A digest of the observed values, by which `compare` recognises the same data."""
+    is_loss: bool
+    """Whether the likelihood holds terms that are not normalised densities."""
+    diagnostics: dict[str, Any]
+    settings: dict[str, Any]
+    path: pd.DataFrame | None
+    """log Z, KL and risk along β, if `path=True` was passed."""
+    _draws: xr.DataTree | Callable[[], xr.DataTree] = field(default_factory=xr.DataTree)
+
+    @property
+    def reliable(self) -> bool:
+        return not self.reasons
+
+    @property
+    def log_evidence(self) -> float:
+        if not self.is_bayesian:
+            raise AttributeError(
+                f"At β = {self.beta:g} and n = {self.n} the normaliser is not an evidence; use log_partition."
+            )
+        return self.log_partition
+
+    @property
+    def is_bayesian(self) -> bool:
+        return math.isclose(self.beta, self.n)
+
+    @property
+    def expected_risk(self) -> float:
+        """The posterior mean of the loss per observation, E L_E."""
+        return -self.fit / self.beta
+
+    @property
+    def bic_plus(self) -> float:
+        """E L_E + KL/β = −(log Z)/β, per observation; smaller is better."""
+        return -self.log_partition / self.beta
+
+    @property
+    def posterior(self) -> xr.DataTree:
+        """Constrained, named draws with their pointwise log likelihood, made on first use."""
+        if callable(self._draws):
+            self._draws = self._draws()
+        return self._draws
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything but the path and the draws."""
+        return {item.name: getattr(self, item.name) for item in fields(self) if item.name not in ("path", "_draws")}
+
+    def save(self, path: str | Path) -> None:
+        """Write a netCDF file, which `load` and ArviZ both read."""
+        tree = self.posterior.copy()
+        tree.attrs = {"format": FORMAT, "kind": "evidence", "evidence": json.dumps(self.to_dict())}
+        if self.path is not None:
+            tree["beta_path"] = self.path.to_xarray()
+        with replacing(path) as temporary:
+            tree.to_netcdf(temporary, engine="h5netcdf")
+
+    @classmethod
+    def from_tree(cls, tree: xr.DataTree) -> "Evidence":
+        path = None
+        if "beta_path" in tree.children:
+            path = tree["beta_path"].to_dataset().to_dataframe().reset_index(drop=True)
+            tree = tree.drop_nodes("beta_path")
+        stored, tree.attrs = json.loads(tree.attrs["evidence"]), {}
+        return cls(**stored, path=path, _draws=tree)
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Each replicate's estimate about the pooled one; with a path, log Z and KL along β."""
+        from ppl_gibbs.report.evidence_panels import evidence_panel
+
+        return evidence_panel(self).draw(ax)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Evidence)
+            and json.dumps(self.to_dict()) == json.dumps(other.to_dict())
+            and (other.path is None if self.path is None else self.path.equals(other.path))
+            and self.posterior.equals(other.posterior)
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_draws": self.posterior}
+
+    def __repr__(self) -> str:
+        name = "log evidence" if self.is_bayesian else f"log Z at β={self.beta:g}"
+        rows = [
+            (name, with_error(self.log_partition, self.se) + ("" if self.reliable else "  NOT RELIABLE")),
+            ("fit", with_error(self.fit, self.fit_se)),
+            ("KL penalty", with_error(self.kl, self.kl_se)),
+            ("BIC⁺", f"{with_error(self.bic_plus, self.se / self.beta)} per observation, n = {self.n}"),
+            ("verdict", "reliable" if self.reliable else "not reliable: the true error may be far larger"),
+        ]
+        width = max(len(label) for label, _ in rows)
+        lines = [f"{label:<{width}}  {text}" for label, text in rows]
+        return "\n".join([*lines, *(f"- {line}" for line in [*self.reasons, *self.notes])])
+
+    def _repr_html_(self) -> str:
+        colour = "#1a7f37" if self.reliable else "#cf222e"
+        style = f"border-left: 4px solid {colour}; padding-left: 1em; white-space: pre-wrap"
+        return f'<pre style="{style}">{html.escape(repr(self))}</pre>'
+
+
+def with_error(value: float, se: float) -> str:
+    """The value to the second significant digit of its error."""
+    digits = min(max(1 - math.floor(math.log10(se)), 0), 6) if 0 < se < math.inf else 3
+    return f"{value:.{digits}f} ± {se:.{digits}f}"
+
+
+def require_readable(version: object, path: str | Path) -> None:
+    if version != FORMAT:
+        raise InputError(f"{path} has format {version}; this version of ppl-gibbs reads format {FORMAT}.")

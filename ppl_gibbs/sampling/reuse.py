@@ -1,0 +1,54 @@
+"""Hold a user's `pm.sample` result against the model and against our own draws."""
+
+from typing import Any
+
+import numpy as np
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.sampling.engine.gaussian import Gaussian
+from ppl_gibbs.sampling.translate.density import Density, Target, combine
+from ppl_gibbs.sampling.translate.draws import another_model, flat_values
+
+_DRAWS = 512
+# An MCMC sample thinned to this many draws is taken to hold at least a quarter as many independent ones.
+_AUTOCORRELATION = 4
+
+
+def reuse(density: Density, tree: Any, weights: Array, rng: np.random.Generator) -> Array:
+    """Some of the draws as values, or `ModelError` if they target another density."""
+    values, chosen = flat_values(density.graph, tree, _DRAWS, rng)
+    target = Target(Gaussian(np.zeros(density.size), np.eye(density.size)), weights, None, 0)
+    flowed = density.evaluate(target, values, gradient=True)
+    ours = combine(flowed.terms, weights)
+    finite = np.isfinite(ours)
+    if finite.mean() < 0.9:
+        raise another_model("this model gives them zero density")
+    statistics = tree["sample_stats"] if "sample_stats" in tree.children else {}
+    recorded = next((statistics[name] for name in ("lp", "logp") if name in statistics), None)
+    if recorded is not None and not density.graph.altered:
+        gap = (ours - recorded.transpose("chain", "draw").values.ravel()[chosen])[finite]
+        if np.std(gap) > 1e-4 * max(1, np.std(ours[finite])):
+            raise another_model("the log densities recorded with them are not this model's")
+        return values[finite]
+    # Stein's identities, E g = 0 and E (x − m) g = −1, hold under the right density and in any one mode.
+    values, gradient = values[finite], flowed.gradient[finite]
+    stein = (values - values.mean(axis=0)) * gradient + 1
+    scores = np.column_stack([gradient, stein, stein.sum(axis=1)])
+    errors = scores.std(axis=0) * np.sqrt(_AUTOCORRELATION / len(scores))
+    has_walls = bool(density.graph.potentials_in("prior"))
+    if not has_walls and np.any(np.abs(scores.mean(axis=0)) > 6 * errors):
+        raise another_model("they do not follow this model's gradients")
+    return values
+
+
+def coverage_note(given: Array, ours: Array) -> list[str]:
+    """Say so if much of the posterior lies where the given draws never go."""
+    low, high = given.min(axis=0), given.max(axis=0)
+    margin = (high - low) / 4
+    outside = float(np.any((ours < low - margin) | (ours > high + margin), axis=1).mean())
+    if outside < 0.05:
+        return []
+    return [
+        f"The posterior= draws miss about {outside:.0%} of the posterior, probably another mode. The evidence "
+        "and its own draws include that part; summaries made from the given draws do not."
+    ]

@@ -1,0 +1,1 @@
+"""From a PyMC model to a compiled density, prior draws and named posterior draws."""

@@ -1,0 +1,102 @@
+"""Between the sampler's flat values and ArviZ's named, constrained draws."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.errors import ModelError
+from ppl_gibbs.sampling.translate.batches import Batched
+from ppl_gibbs.sampling.translate.graph import ModelGraph, rebuilt, shape_of
+from ppl_gibbs.sampling.translate.kernels import Layout
+
+
+@dataclass(frozen=True)
+class Labels:
+    coords: dict[str, list[Any]]
+    dims: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, model: pm.Model) -> "Labels":
+        coords = {name: list(values) for name, values in model.coords.items() if values is not None}
+        return cls(coords, {name: list(dims) for name, dims in model.named_vars_to_dims.items()})
+
+    def dataset(self, arrays: dict[str, Array], leading: list[str]) -> xr.Dataset:
+        variables = {}
+        for name, array in arrays.items():
+            given = self.dims.get(name, [])
+            dims = [
+                given[axis] if axis < len(given) and self._fits(given[axis], length) else f"{name}_dim_{axis}"
+                for axis, length in enumerate(array.shape[len(leading) :])
+            ]
+            variables[name] = ([*leading, *dims], array)
+        dataset = xr.Dataset(variables)
+        return dataset.assign_coords({dim: self.coords.get(str(dim), np.arange(n)) for dim, n in dataset.sizes.items()})
+
+    def _fits(self, dim: str | None, length: int) -> bool:
+        return dim is not None and len(self.coords.get(dim, range(length))) == length
+
+
+def observations(graph: ModelGraph) -> dict[str, Array]:
+    return {name: data[graph.present[name]] if name in graph.present else data for name, data in graph.data.items()}
+
+
+def numbers_per_draw(graph: ModelGraph) -> int:
+    sizes = [np.prod(shape_of(graph.outputs[name])) for name in graph.latents if name in graph.outputs]
+    return int(sum(sizes)) + sum(data.size for data in graph.data.values())
+
+
+def named_draws(
+    graph: ModelGraph, layout: Layout, labels: Labels, values: Array, rng: np.random.Generator
+) -> xr.DataTree:
+    """`values` is (chain, draw, coordinate)."""
+    chains, draws, size = values.shape
+    parts = layout.split(values.reshape(-1, size))
+    # Without observed variables, the loss terms are the only pointwise quantities.
+    pointwise = list(graph.observed) or graph.potentials_in("likelihood")
+    expressions = [*graph.in_values(graph.outputs.values()), *(graph.log_terms[name] for name in pointwise)]
+    results = Batched(expressions, list(graph.values.values()))(chains * draws, rng, *parts)
+    arrays = iter(np.ascontiguousarray(result).reshape(chains, draws, *result.shape[1:]) for result in results)
+    groups = {
+        group: labels.dataset({name: next(arrays) for name in names}, ["chain", "draw"])
+        for group, names in [("posterior", list(graph.outputs)), ("log_likelihood", pointwise)]
+    }
+    return xr.DataTree.from_dict(groups | {"observed_data": labels.dataset(observations(graph), [])})
+
+
+def flat_values(graph: ModelGraph, tree: Any, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Up to `count` draws of a `pm.sample` result as values, and their positions in the flattened chains."""
+    if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
+        raise ModelError("posterior= takes the DataTree that pm.sample returns, with its posterior group.")
+    posterior = tree["posterior"].to_dataset()
+    total = posterior.sizes["chain"] * posterior.sizes["draw"]
+    chosen = np.sort(rng.permutation(total)[:count])
+    given = []
+    for name in graph.latents:
+        if name not in posterior:
+            raise another_model(f"it has no draws of {name!r}")
+        draws = posterior[name].transpose("chain", "draw", ...).values
+        if draws.shape[2:] != (shape := shape_of(graph.outputs[name])):
+            raise another_model(f"its {name!r} has shape {draws.shape[2:]}, not {shape}")
+        draws = draws.reshape(total, *shape)[chosen]
+        given.append(graph.projections[name](draws) if name in graph.projections else draws)
+    if "observed_data" in tree.children:
+        for name, data in observations(graph).items():
+            stored = tree["observed_data"].get(name)
+            if stored is not None and not (stored.size == data.size and np.allclose(stored.values.ravel(), data.ravel(), rtol=1e-9, atol=0)):
+                raise another_model(f"it was fitted to other observations of {name!r}")
+    latents = list(graph.latents.values())
+    expressions = [graph.unconstrain(name) for name in graph.latents]
+    stand_ins = {latent: latent.type() for latent in latents}
+    unconstrain = Batched(rebuilt(expressions, stand_ins | graph.constants), list(stand_ins.values()))
+    values = np.hstack([part.reshape(len(chosen), -1) for part in unconstrain(len(chosen), rng, *given)])
+    if np.isnan(values).any():
+        raise another_model("some of its draws lie outside this model's support")
+    return values, chosen
+
+
+def another_model(sign: str) -> ModelError:
+    return ModelError(f"The posterior= draws belong to another model: {sign}. Sample again, or leave them out.")

@@ -1,0 +1,183 @@
+"""The two JAX programs that do all the heavy work, on whichever device JAX has.
+
+Three systems of coordinates are used. *Values* x are PyMC's unconstrained values. *Points* u are values
+with their funnels straightened (see `Sites`). *Particles* z are points whitened by a Gaussian fit.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import numpy as np
+
+from ppl_gibbs.arrays import Array
+
+
+class Sites(NamedTuple):
+    """A Gaussian stand-in for the data's pull on each coordinate of a hierarchical latent.
+
+    With it, the latent's conditional posterior given its parents is N(m, s²), and u = (x − m)/s is free of
+    the parents. No precision gives the non-centred form and a large one the centred form. Any choice is an
+    exact change of variables, so a poor one costs only efficiency.
+    """
+
+    precision: Array
+    shift: Array
+    """Coefficients of one and of the shared latents, a row for each coordinate."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    shapes: tuple[tuple[int, ...], ...]
+    blocks: tuple[int, ...]
+    shared: tuple[int, ...]
+
+    @property
+    def slices(self) -> list[slice]:
+        ends = np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
+        return list(map(slice, ends[:-1], ends[1:]))
+
+    def split(self, flat: Any) -> list[Any]:
+        parts = zip(self.slices, self.shapes, strict=True)
+        return [flat[..., part].reshape(flat.shape[:-1] + shape) for part, shape in parts]
+
+    def coordinates(self, latents: tuple[int, ...]) -> Array:
+        return np.array([i for latent in latents for i in range(*self.slices[latent].indices(2**62))], int)
+
+
+class _Conditional(NamedTuple):
+    """The Gaussian that a block's prior and its sites make together, as a map from standard normals."""
+
+    value: Callable[[Any], Any]
+    point: Callable[[Any], Any]
+    log_jacobian: Any
+
+
+def _independent(location: Any, scale: Any, precision: Any, shift: Any) -> _Conditional:
+    shrinkage = 1 + scale**2 * precision
+    mean, sd = (location + scale**2 * shift) / shrinkage, jnp.abs(scale) / jnp.sqrt(shrinkage)
+    return _Conditional(lambda u: mean + sd * u, lambda x: (x - mean) / sd, jnp.log(sd).sum())
+
+
+def _correlated(location: Any, factor: Any, precision: Any, shift: Any) -> _Conditional:
+    def solve(lower: Any, vector: Any, trans: int = 0) -> Any:
+        return jax.scipy.linalg.solve_triangular(lower, vector[..., None], trans, lower=True)[..., 0]
+
+    factor = jnp.broadcast_to(factor, (*precision.shape, precision.shape[-1]))
+    shrinkage = jnp.linalg.cholesky(jnp.eye(factor.shape[-1]) + factor.mT @ (precision[..., None] * factor))
+    offset = solve(shrinkage, jnp.matvec(factor.mT, shift - precision * location))
+    return _Conditional(
+        lambda u: location + jnp.matvec(factor, solve(shrinkage, u + offset, 1)),
+        lambda x: jnp.matvec(shrinkage.mT, solve(factor, x - location)) - offset,
+        jnp.log(jnp.linalg.diagonal(factor) / jnp.linalg.diagonal(shrinkage)).sum(),
+    )
+
+
+class Kernels:
+    """Compiled once for a graph's structure; the data are arguments."""
+
+    def __init__(self, function: Callable[..., Any], layout: Layout, data: list[Any]):
+        # The function gives the prior, prior Potentials and likelihood, then four outputs for each block.
+        self._function = function
+        self._layout = layout
+        self.flow = jax.jit(self._flow)
+        self.describe = jax.jit(jax.vmap(self._describe, in_axes=(0, None, None, None, None)))
+        self.seconds = _nominal_seconds(function, layout, data)
+
+    def _unfold(self, given: Any, sites: Sites, power: Any, straighten: Any, data: list[Any]) -> Any:
+        """The values at a point, and each block's (conditional, gain, noise). Without `straighten`, x = u."""
+        layout = self._layout
+        values = layout.split(given)
+        regressors = jnp.concatenate([jnp.ones(1), *(values[latent].ravel() for latent in layout.shared)])
+        described = []
+        for order, latent in enumerate(layout.blocks):
+            location, scale, gain, noise = self._function(*values, *data)[3 + 4 * order : 7 + 4 * order]
+            shape, part = layout.shapes[latent], layout.slices[latent]
+            pull = power * gain / noise**2
+            precision = pull * gain * sites.precision[part].reshape(shape)
+            shift = pull * (sites.shift[part] @ regressors).reshape(shape)
+            condition = _correlated if jnp.ndim(scale) > len(shape) else _independent
+            conditional = condition(location, scale, precision, shift)
+            described.append((conditional, *(jnp.broadcast_to(factor, shape) for factor in (gain, noise))))
+            values[latent] = jnp.where(straighten, conditional.value(values[latent]), values[latent])
+        return values, described
+
+    def _describe(self, given: Any, sites: Sites, power: Any, straighten: Any, data: list[Any]) -> Any:
+        values, described = self._unfold(given, sites, power, straighten, data)
+        blocks = [
+            jnp.stack([conditional.point(values[latent]), gain, noise]).reshape(3, -1)
+            for latent, (conditional, gain, noise) in zip(self._layout.blocks, described, strict=True)
+        ]
+        return jnp.concatenate([value.ravel() for value in values]), jnp.concatenate(blocks, axis=1)
+
+    def _flow(
+        self, z: Any, momentum: Any, angle: Any, frame: Any, settings: Any, chart: Any, sites: Sites, data: Any
+    ) -> Any:
+        """Hamiltonian steps that rotate exactly under the Gaussian `frame` and kick with the remainder.
+
+        Returns the particles, their four log terms and kinetic energy, and the gradient at the last kick.
+        """
+        weights, (steps, power, straighten, dof) = settings[:4], settings[4:]
+        mean, basis = chart
+        centre, scale = frame
+
+        def model_terms(point: Any) -> Any:
+            values, described = self._unfold(point, sites, power, straighten > 0, data)
+            prior, cut, likelihood = self._function(*values, *data)[:3]
+            jacobian = sum(conditional.log_jacobian for conditional, _, _ in described)
+            return prior + jnp.where(straighten > 0, jacobian, 0.0), cut, likelihood
+
+        def terms(z: Any) -> list[Any]:
+            reference = -(dof + z.shape[1]) / 2 * jnp.log1p(jnp.sum(z * z, axis=1) / dof)
+            return [*jax.vmap(model_terms)(mean + z @ basis.T), reference]
+
+        def tempered(z: Any) -> Any:
+            return sum(weights[i] * term.sum() for i, term in enumerate(terms(z)))
+
+        cos, sin = jnp.cos(angle / 2), jnp.sin(angle / 2)
+
+        def step(_: Any, state: Any) -> Any:
+            y, p, _ = state
+            y, p = cos * y + sin * p, cos * p - sin * y
+            gradient = jax.grad(tempered)(centre + scale * y)
+            # Any force that depends on position alone keeps the step reversible.
+            p = p + angle * jnp.where(jnp.isfinite(gradient), scale * gradient + y, 0.0)
+            return cos * y + sin * p, cos * p - sin * y, gradient
+
+        y, p, gradient = jax.lax.fori_loop(0, steps.astype(int), step, ((z - centre) / scale, momentum, z))
+        z = centre + scale * y
+        return z, jnp.stack([*terms(z), jnp.sum(p * p, axis=1) / 2], axis=1), gradient
+
+
+def _nominal_seconds(function: Callable[..., Any], layout: Layout, data: list[Any]) -> float:
+    """The cost of one gradient on a nominal processor, from shapes alone so that reruns agree."""
+    values = [np.zeros(shape) for shape in layout.shapes]
+    dimension = sum(value.size for value in values)
+    fixed = sum(array.size for array in data)
+    elements = _elements(jax.make_jaxpr(function)(*values, *data).jaxpr, len(values))
+    return 2e-7 + 1.5e-11 * (dimension**2 + fixed) + 3e-9 * dimension + 1.5e-10 * elements
+
+
+def _elements(jaxpr: Any, varying_inputs: int) -> int:
+    """How many numbers are computed anew for each particle."""
+    varying, total = set(jaxpr.invars[:varying_inputs]), 0
+    for equation in jaxpr.eqns:
+        varies = [not hasattr(source, "val") and source in varying for source in equation.invars]
+        if any(varies):
+            varying.update(equation.outvars)
+            size = sum(output.aval.size for output in equation.outvars)
+            total += size + 200 * equation.params.get("length", 0)
+            if re.search("cholesky|solve|lu$|eig|det|inv$", equation.params.get("name", equation.primitive.name)):
+                # Each small matrix is a separate call to LAPACK.
+                matrix = max((source.aval for source in equation.invars), key=lambda aval: aval.size)
+                side = matrix.shape[-1] if matrix.ndim > 1 else 1
+                if varies[0]:
+                    total += matrix.size * side + 4000 * matrix.size // side**2
+                else:
+                    total += matrix.size // 5
+    return total
