@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 
 class InputError(ValueError):
@@ -12,6 +12,15 @@ class InputError(ValueError):
 
 class ModelError(InputError):
     """The evidence is undefined, or the model is unsupported."""
+
+
+class JobsFailed(RuntimeError):
+    """Some jobs of a run failed. The others were finished, and kept if the run has a folder."""
+
+    def __init__(self, failures: Mapping[str, BaseException]):
+        self.failures = dict(failures)
+        lines = [f"  {name}: {type(error).__name__}: {error}" for name, error in failures.items()]
+        super().__init__("\n".join([f"{len(failures)} job(s) failed; the others are finished.", *lines]))
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
@@ -32,3 +41,8 @@ def whole(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def require_format(found: object, supported: int, path: object) -> None:
+    if found != supported:
+        raise InputError(f"{path} has format {found}; this version of ppl-gibbs reads format {supported}.")

@@ -70,8 +70,7 @@ def evidence(
     if route not in ROUTES:
         raise unknown("route", route, ROUTES)
     job = Estimation(model, seed, target_se, potentials, budget, beta, prior_scale)
-    with one_blas_thread(), np.errstate(all="ignore"):
-        return job.run(route, posterior, path)
+    return job.run(route, posterior, path)
 
 
 class Estimation:
@@ -95,6 +94,7 @@ class Estimation:
         if positive("prior_scale", prior_scale) != 1:
             self.graph = with_priors_scaled(self.graph, prior_scale)
         self.labels = Labels.of(model)
+        self.observations = _digest(self.graph)
         self.n = _count_observations(self.graph)
         # A model from `Regression` declares its temperature on the Potential that sets it.
         tempering = {p.name: p.tag.beta for p in model.potentials if hasattr(p.tag, "beta")}
@@ -106,13 +106,13 @@ class Estimation:
         )
 
     def run(
-        self,
-        route: str,
-        posterior: xr.DataTree | None = None,
-        path: bool = False,
-        spoil: Callable[[Survey], Survey] | None = None,
+        self, route: str = "auto", posterior: xr.DataTree | None = None, path: bool = False, replicates: int = 8
     ) -> Evidence:
-        """`spoil` makes the fit worse on purpose, so that the moves and the resampling can be tested."""
+        """Validation may also take the route "poor fit", and ask for more `replicates` than are needed."""
+        with one_blas_thread(), np.errstate(all="ignore"):
+            return self._run(route, posterior, path, replicates)
+
+    def _run(self, route: str, posterior: xr.DataTree | None, path: bool, replicates: int) -> Evidence:
         if not self.graph.latents:
             return self._without_parameters()
         density = Density(reduced(self.graph))
@@ -127,13 +127,13 @@ class Estimation:
             target_se = math.sqrt(target_se**2 - min(normaliser.se, target_se / 2) ** 2)
 
         found = survey(density, prior, self.weights, self.rng, given)
-        estimator = Estimator(spoil(found) if spoil else found, found_prior, target_se, self.budget, self.rng)
+        estimator = Estimator(found, found_prior, target_se, self.budget, self.rng, replicates)
         if route == "auto":
             witnesses = None if given is None else density.points(given[::4], found.sites, found.power)
             estimate = estimator.automatic(witnesses)
         else:
-            estimate = estimator.from_fits(refit=not spoil) if route == "fitted" else estimator.from_prior()
-        assert estimate is not None
+            alone = {"fitted": estimator.from_fits, "prior": estimator.from_prior, "poor fit": estimator.from_poor_fit}
+            estimate = alone[route]()
         if not np.isfinite(estimate.log_z):
             raise ModelError("No particle reached a point of positive density; " + " ".join(estimate.reasons))
 
@@ -143,7 +143,6 @@ class Estimation:
         if path:
             estimator.budget += self.budget
             tempered = estimate if estimate.route == "prior" else estimator.from_prior()
-            assert tempered is not None
             table = self._path(tempered)
             if tempered is not estimate:
                 reasons += [f"Along the path: {reason}" for reason in tempered.reasons]
@@ -181,6 +180,7 @@ class Estimation:
             "dimensions": density.size,
             "modes": len(found.modes.fits),
             "stages": max(len(plan.stages) for plan in replicates.plans) - 1,
+            "resamplings": float(np.mean([trace[:, 2].sum() for trace in replicates.traces])),
             "particles": replicates.particles,
             "replicates": (replicates.log_zs - log_prior_mass).tolist(),
             "missed_mass": estimate.missed_mass,
@@ -212,7 +212,7 @@ class Estimation:
             beta=self.beta,
             reasons=reasons,
             notes=notes,
-            observations=_digest(self.graph),
+            observations=self.observations,
             is_loss=self.is_loss,
             diagnostics=diagnostics,
             settings=self.settings | {"budget": int(self.budget or 0), "potentials": self.graph.roles},
@@ -229,7 +229,9 @@ class Estimation:
             if not np.isfinite(term).all():
                 raise ModelError(f"The log density of {name!r} is not finite at the data.")
         log_z = float(self.weights[LIKELIHOOD] * sum(term.sum() for term in terms.values()))
-        tree = xr.DataTree.from_dict({"observed_data": self.labels.dataset(observations(graph), [])})
+        pointwise = self.labels.dataset({name: term[None] for name, term in terms.items()}, ["chain", "draw"])
+        data = self.labels.dataset(observations(graph), [])
+        tree = xr.DataTree.from_dict({"observed_data": data, "log_likelihood": pointwise})
         diagnostics = {"route": "exact", "dimensions": 0, "replicates": [log_z]}
         return self._evidence(log_z, 0.0, log_z, 0.0, [], [], diagnostics, None, lambda: tree)
 

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 import xarray as xr
 
-from ppl_gibbs.errors import InputError
-from ppl_gibbs.files import replacing
+from ppl_gibbs import files
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -87,12 +86,14 @@ class Evidence:
 
     def save(self, path: str | Path) -> None:
         """Write a netCDF file, which `load` and ArviZ both read."""
+        files.write(path, self.to_bytes())
+
+    def to_bytes(self) -> bytes:
         tree = self.posterior.copy()
         tree.attrs = {"format": FORMAT, "kind": "evidence", "evidence": json.dumps(self.to_dict())}
         if self.path is not None:
             tree["beta_path"] = self.path.to_xarray()
-        with replacing(path) as temporary:
-            tree.to_netcdf(temporary, engine="h5netcdf")
+        return bytes(tree.to_netcdf(engine="h5netcdf"))
 
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> "Evidence":
@@ -105,7 +106,7 @@ class Evidence:
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each replicate's estimate about the pooled one; with a path, log Z and KL along β."""
-        from ppl_gibbs.report.evidence_panels import evidence_panel
+        from ppl_gibbs.report.panels import evidence_panel
 
         return evidence_panel(self).draw(ax)
 
@@ -143,8 +144,3 @@ def with_error(value: float, se: float) -> str:
     """The value to the second significant digit of its error."""
     digits = min(max(1 - math.floor(math.log10(se)), 0), 6) if 0 < se < math.inf else 3
     return f"{value:.{digits}f} ± {se:.{digits}f}"
-
-
-def require_readable(version: object, path: str | Path) -> None:
-    if version != FORMAT:
-        raise InputError(f"{path} has format {version}; this version of ppl-gibbs reads format {FORMAT}.")

@@ -13,14 +13,14 @@ import numpy as np
 from scipy.special import expit
 
 from ppl_gibbs.arrays import Array
-from ppl_gibbs.sampling.engine.gaussian import Mixture
+from ppl_gibbs.sampling.engine.gaussian import Gaussian, Mixture
+from ppl_gibbs.sampling.engine.modes import Modes
 from ppl_gibbs.sampling.engine.replicates import Replicates
 from ppl_gibbs.sampling.engine.smc import Plan, Route, move, pilot
 from ppl_gibbs.sampling.engine.survey import Survey, fitted_plans, prior_route
 
 log = logging.getLogger(__name__)
 
-_FEWEST_REPLICATES = 8
 _USUAL_REPLICATES = 16
 _CHEAP_FRACTION_OF_TARGET = 1 / 8
 _MOST_MISSED_MASS = 0.01
@@ -80,6 +80,7 @@ class Estimator:
     budget: float
     """The count of the density's evaluations at which no more work is started."""
     rng: np.random.Generator
+    fewest_replicates: int = 8
 
     def __post_init__(self) -> None:
         self._density = self.found.density
@@ -111,7 +112,7 @@ class Estimator:
         if not fitted.reasons or not complete:
             return self._to_target(fitted)
         log.debug("the fits are not enough: %s", fitted.reasons)
-        tempered = self.from_prior(compulsory=False)
+        tempered = self._from_prior(compulsory=False)
         if tempered is None:
             fitted.reasons.append(f"The budget does not cover the slower route from the prior. {_ADVICE}")
             return fitted
@@ -121,9 +122,17 @@ class Estimator:
             return replace(fitted, reasons=list(dict.fromkeys(fitted.reasons + tempered.reasons)))
         return tempered
 
-    def from_fits(self, *, refit: bool = True) -> Estimate:
+    def from_fits(self) -> Estimate:
         """The quick route alone, checked only against its own particles."""
-        return self._to_target(self._from_fits(*fitted_plans(self.found, self.rng, refit=refit), None))
+        return self._to_target(self._from_fits(*fitted_plans(self.found, self.rng), None))
+
+    def from_poor_fit(self) -> Estimate:
+        """A test of the moves and the resampling, which a good fit to a Gaussian never needs."""
+        fit, size = self.found.modes.fits[0], self._density.size
+        shifted = fit.gaussian.points(4 * self.rng.standard_normal(size) / np.sqrt(size))
+        poor = Gaussian(shifted, fit.gaussian.basis * np.exp(self.rng.uniform(0, 6, size) / np.sqrt(size + 8)))
+        found = replace(self.found, modes=Modes([replace(fit, gaussian=poor)], True))
+        return self._to_target(self._from_fits(*fitted_plans(found, self.rng, refit=False), None, variance=2.0))
 
     def _explore(self) -> tuple[Array, bool]:
         route = self.route_from_prior
@@ -133,8 +142,8 @@ class Estimator:
         log.debug("explored in %d stages, log Z %.3f", len(plan.stages), cloud.log_total)
         return route.chart.points(cloud.z if plan.complete else cloud.z[:0]), plan.complete
 
-    def _from_fits(self, plans: list[Plan], mixture: Mixture, explored: Array | None) -> Estimate:
-        variance, slowings = 0.5, 0
+    def _from_fits(self, plans: list[Plan], mixture: Mixture, explored: Array | None, variance: float = 0.5) -> Estimate:
+        slowings = 0
         while True:
             # The log weights' variance is about the route's length times the length of a stage.
             refined = [plan.refined(variance / max(plan.lengths.sum(), 1e-9)) for plan in plans]
@@ -154,7 +163,7 @@ class Estimator:
             is_sound = estimate.missed_mass <= allowed and estimate.spread <= _MOST_SPREAD and not diverges
             # Slower annealing reaches tails and ridges, but never another mode.
             is_hopeless = estimate.missed_mass > 0.5 or variance < 0.05 or not self.found.modes.complete
-            if is_sound or is_hopeless or 4 * _FEWEST_REPLICATES * replicates.cost > self._left / 2:
+            if is_sound or is_hopeless or 4 * self.fewest_replicates * replicates.cost > self._left / 2:
                 break
             variance /= 4
             if diverges:
@@ -172,7 +181,13 @@ class Estimator:
             estimate.reasons.append(f"Runs from the Gaussian fit differ by {estimate.spread:.2g} nats.")
         return estimate
 
-    def from_prior(self, *, compulsory: bool = True) -> Estimate | None:
+    def from_prior(self) -> Estimate:
+        """The slow route alone, whatever its first round costs."""
+        estimate = self._from_prior(compulsory=True)
+        assert estimate is not None
+        return estimate
+
+    def _from_prior(self, *, compulsory: bool) -> Estimate | None:
         """Temper from the prior, with more stages and particles until the replicates agree."""
         particles = self.found.pilot_size * (2 if self._density.seconds < 1e-6 else 1)
         plan, _ = pilot(self.route_from_prior, particles, self.rng, 0.6, most_steps=10)
@@ -180,7 +195,7 @@ class Estimator:
         estimate, diverged, is_drifting, slowings = None, 0.0, False, 0
         while True:
             refined = plan.refined(length)
-            if _FEWEST_REPLICATES * particles * refined.cost > self._left / 2 and (estimate or not compulsory):
+            if self.fewest_replicates * particles * refined.cost > self._left / 2 and (estimate or not compulsory):
                 break
             previous, estimate = estimate, Estimate(self._started([refined], None, particles), "prior", slowings)
             diverged = estimate.replicates.divergence(self.rng)
@@ -231,7 +246,7 @@ class Estimator:
         replicates = Replicates(plans, mixture, particles, self.rng.spawn(1)[0])
         cost = _USUAL_REPLICATES * replicates.cost
         is_cheap = cost * self._density.seconds < 2 * self._cheap_seconds and cost < self._left
-        replicates.extend(_USUAL_REPLICATES if is_cheap else _FEWEST_REPLICATES)
+        replicates.extend(max(_USUAL_REPLICATES * is_cheap, self.fewest_replicates))
         return replicates
 
     def _to_target(self, estimate: Estimate) -> Estimate:

@@ -31,15 +31,19 @@ class Modes:
 def find_modes(
     density: Density, target: Target, starts: Array, rng: np.random.Generator, *, only_one: bool = False
 ) -> Modes:
-    """`starts` are points; `target.chart` gives the scale of the search."""
-    points, heights, _ = _climb(density, target, starts, 25)
+    """`starts` are points; `target.chart` is a rough prior, which gives the scale of the search."""
+    first = int(np.clip(8192 // density.size, 32, 256))
+    points, heights, _ = climb(density, target, starts[:first], 25)
     if not np.isfinite(heights).any():
         return Modes([], True)
     fits = [_fit_at(density, target, points[np.argmax(heights)], rng)]
     if only_one or not np.isfinite(fits[0].elbo):
         return Modes([fit for fit in fits if np.isfinite(fit.elbo)], True)
+    # Other modes often lie across the prior from the first, as under a change of sign.
+    across = target.chart.mean + np.outer([0.5, 1, 1.5, 2], target.chart.mean - fits[0].gaussian.mean)
+    points = np.concatenate([points, across, starts[first:]])
     # In the fit's own coordinates the climb ends quickly, however badly the problem was scaled.
-    points, heights, ceilings = _climb(density, replace(target, chart=fits[0].gaussian), points, 60)
+    points, heights, ceilings = climb(density, replace(target, chart=fits[0].gaussian), points, 60)
     explained_up_to, open_peaks = -np.inf, np.isfinite(heights)
     tried = np.argmin(np.where(open_peaks, -fits[0].gaussian.log_density(points), np.inf))
     for attempt in range(_MOST_FITS + 1):
@@ -76,7 +80,7 @@ def _fit_at(density: Density, target: Target, point: Array, rng: np.random.Gener
     return fit_gaussian(density, replace(target, chart=narrow), rng, first_growth=1e4)
 
 
-def _climb(density: Density, target: Target, starts: Array, steps: int) -> tuple[Array, Array, Array]:
+def climb(density: Density, target: Target, starts: Array, steps: int) -> tuple[Array, Array, Array]:
     """L-BFGS from all starts at once: the points reached, their log density and their likelihood part.
 
     SciPy's optimisers take one start at a time, which would waste the batched gradient.
@@ -91,11 +95,12 @@ def _climb(density: Density, target: Target, starts: Array, steps: int) -> tuple
     def dot(a: Array, b: Array) -> Array:
         return np.einsum("ij,ij->i", a, b)[:, None]
 
-    z = target.chart.whiten(starts)
-    heights, gradient, terms = measure(z)
+    reached = target.chart.whiten(starts)
+    heights, gradient, terms = measure(reached)
+    climbing = np.arange(len(starts))
     scale = 1 / np.maximum(np.sqrt(dot(gradient, gradient)), 1)
     length = np.ones_like(scale)
-    history: list[tuple[Array, Array, Array]] = []
+    history: list[tuple[Array, ...]] = []
     for _ in range(steps):
         direction, alphas = gradient.copy(), []
         for step, change, inverse in reversed(history):
@@ -104,11 +109,16 @@ def _climb(density: Density, target: Target, starts: Array, steps: int) -> tuple
         direction *= scale
         for (step, change, inverse), alpha in zip(history, reversed(alphas), strict=True):
             direction += step * (alpha - inverse * dot(change, direction))
-        if np.all(length * dot(direction, gradient) < 1e-3):
+        rising = (length * dot(direction, gradient))[:, 0] > 1e-3
+        if not rising.any():
             break
+        if rising.mean() < 0.7:
+            climbing, gradient, direction, scale, length = (a[rising] for a in (climbing, gradient, direction, scale, length))
+            history = [tuple(array[rising] for array in entry) for entry in history]
         step = length * direction
-        new_heights, new_gradient, new_terms = measure(z + step)
-        better = (new_heights > heights)[:, None]
+        new_heights, new_gradient, new_terms = measure(reached[climbing] + step)
+        is_better = new_heights > heights[climbing]
+        better, moved = is_better[:, None], climbing[is_better]
         change = gradient - new_gradient
         curvature = dot(step, change)
         curved = better & (curvature > 1e-12 * np.sqrt(dot(step, step) * dot(change, change)))
@@ -116,8 +126,9 @@ def _climb(density: Density, target: Target, starts: Array, steps: int) -> tuple
         history = [*history[1 - _MEMORY :], (np.where(curved, step, 0.0), np.where(curved, change, 0.0), inverse)]
         scale = np.where(curved, curvature / dot(change, change), scale)
         length = np.where(better, np.where(curved, np.minimum(4 * length, 1), 3 * length), length / 4)
-        z, gradient = np.where(better, z + step, z), np.where(better, new_gradient, gradient)
-        heights, terms = np.maximum(heights, new_heights), np.where(better, new_terms, terms)
+        reached[moved] += step[is_better]
+        heights[moved], terms[moved] = new_heights[is_better], new_terms[is_better]
+        gradient = np.where(better, new_gradient, gradient)
     # The prior holds a mass of at most one, so the rest of the density bounds the mass of a peak.
     rest = np.where(np.isin(np.arange(4), [CUT, LIKELIHOOD]), target.weights, 0)
-    return target.chart.points(z), heights - target.chart.log_volume, combine(terms, rest)
+    return target.chart.points(reached), heights - target.chart.log_volume, combine(terms, rest)

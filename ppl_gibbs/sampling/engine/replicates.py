@@ -15,10 +15,14 @@ _KEPT_PARTICLES = 4096
 _CHAINS = 4
 
 
+def widening(replicates: int) -> float:
+    """The factor that makes two standard errors cover 95%, however few the replicates."""
+    return float(stdtrit(replicates - 1, ndtr(2.0)) / 2)
+
+
 def _standard_error(influences: Array) -> Array:
-    """Of a mean over replicates (rows), widened so that two of them cover 95% however few there are."""
-    count = len(influences)
-    return influences.std(axis=0, ddof=1) / np.sqrt(count) * stdtrit(count - 1, ndtr(2.0)) / 2
+    """Of a mean over replicates (rows)."""
+    return influences.std(axis=0, ddof=1) / np.sqrt(len(influences)) * widening(len(influences))
 
 
 def summarise(log_z: Array, likelihood: Array, log_start: Array | float = 0.0) -> dict[str, Array]:

@@ -164,16 +164,17 @@ def move(route: Route, cloud: Cloud, stage: Stage, steps: int, rng: np.random.Ge
 
 
 def follow(plan: Plan, count: int, rng: np.random.Generator) -> tuple[Cloud, Array]:
-    """One replicate: its final cloud, and (log normaliser, mean log likelihood) at each stage."""
+    """One replicate: its final cloud, and (log normaliser, mean log likelihood, resampled) at each stage."""
     cloud = plan.route.start(count * plan.oversampling, rng)
-    trace = np.tile([-np.inf, 0.0], (len(plan.stages), 1))
-    trace[0] = 0.0, cloud.mean_likelihood
+    trace = np.tile([-np.inf, 0.0, 0.0], (len(plan.stages), 1))
+    trace[0, 0] = 0.0
     for i, (before, stage) in enumerate(itertools.pairwise(plan.stages), start=1):
         cloud = plan.route.reweighted(cloud, before.weights, stage.weights)
         if cloud.log_total == -np.inf:
             break
-        trace[i] = cloud.log_total, cloud.mean_likelihood
-        if len(cloud.z) > count or cloud.effective_size < count / 2:
+        is_degenerate = len(cloud.z) > count or cloud.effective_size < count / 2
+        trace[i] = cloud.log_total, cloud.mean_likelihood, is_degenerate
+        if is_degenerate:
             cloud = cloud.resampled(count, rng)
         if i < len(plan.stages) - 1:
             cloud, _ = move(plan.route, cloud, stage, plan.steps(stage), rng)

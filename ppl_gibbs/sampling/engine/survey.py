@@ -42,10 +42,12 @@ class Survey:
 def survey(density: Density, prior: Prior, weights: Array, rng: np.random.Generator, hints: Array | None) -> Survey:
     """Find the modes, starting from prior draws, points near zero and any `hints` (values)."""
     power, sites = float(weights[LIKELIHOOD]), density.non_centred
-    count = int(np.clip(8192 // density.size, 32, 256))
-    starts = np.concatenate([prior.rough_draws[: count * 3 // 4], rng.uniform(-2, 2, (count // 4, density.size))])
+    # A narrow mode beside a wide one draws few starts, so as many are used as are cheap.
+    count = int(np.clip(min(40_000 / density.size, 3e-3 / density.seconds), 32, 3072))
+    starts = prior.rough_draws[:count].copy()
+    starts[::4] = rng.uniform(-2, 2, starts[::4].shape)
     if hints is not None:
-        starts = np.concatenate([rng.permutation(hints)[: count // 4], starts[count // 4 :]])
+        starts[1:64:4] = rng.choice(hints, len(starts[1:64:4]))
     scale = _rough_prior(density, prior)
 
     def search(only_one: bool) -> Modes:
@@ -68,13 +70,13 @@ def survey(density: Density, prior: Prior, weights: Array, rng: np.random.Genera
         raise nowhere_positive(density, starts)
     best = modes.fits[0]
     nearby = density.values(best.gaussian.points(np.vstack([0 * best.z[:1], 2 * best.z[:128]])), sites, power)
-    require_no_nan(density, np.concatenate([prior.rough_draws[: 128 if prior.exact else 0], nearby]), nearby[0])
+    require_no_nan(density, np.concatenate([prior.rough_draws[: 256 if prior.exact else 0], nearby]), nearby[0])
     require_bounded(density, best.gaussian, "posterior" if power else "prior")
     return Survey(density, prior, weights, sites, modes)
 
 
 def _rough_prior(density: Density, prior: Prior) -> Gaussian:
-    points = density.points(prior.rough_draws, density.non_centred, 0)
+    points = density.points(prior.rough_draws[:512], density.non_centred, 0)
     lower, centre, upper = np.percentile(np.where(np.isfinite(points), points, 0), [16, 50, 84], axis=0)
     return Gaussian(centre, np.diag(np.where(upper > lower, (upper - lower) / 2, 1.0)))
 

@@ -88,14 +88,27 @@ def flat_values(graph: ModelGraph, tree: Any, count: int, rng: np.random.Generat
             stored = tree["observed_data"].get(name)
             if stored is not None and not (stored.size == data.size and np.allclose(stored.values.ravel(), data.ravel(), rtol=1e-9, atol=0)):
                 raise another_model(f"it was fitted to other observations of {name!r}")
-    latents = list(graph.latents.values())
-    expressions = [graph.unconstrain(name) for name in graph.latents]
-    stand_ins = {latent: latent.type() for latent in latents}
-    unconstrain = Batched(rebuilt(expressions, stand_ins | graph.constants), list(stand_ins.values()))
-    values = np.hstack([part.reshape(len(chosen), -1) for part in unconstrain(len(chosen), rng, *given)])
+    values = np.hstack([part.reshape(len(chosen), -1) for part in _unconstrained(graph, given, rng)])
     if np.isnan(values).any():
         raise another_model("some of its draws lie outside this model's support")
     return values, chosen
+
+
+def log_likelihood_at(graph: ModelGraph, posterior: xr.Dataset) -> Array:
+    """The total log likelihood of named draws, Potentials included, as (chain, draw)."""
+    shape = posterior.sizes["chain"], posterior.sizes["draw"]
+    rng, count = np.random.default_rng(0), shape[0] * shape[1]
+    parts = _unconstrained(graph, [np.concatenate(posterior[name].values) for name in graph.latents], rng)
+    terms = [graph.log_terms[name].sum() for name in [*graph.observed, *graph.potentials_in("likelihood")]]
+    total = Batched([sum(terms)], list(graph.values.values()))
+    chunks = np.array_split(np.arange(count), 16)
+    return np.concatenate([total(len(rows), rng, *(part[rows] for part in parts))[0] for rows in chunks]).reshape(shape)
+
+
+def _unconstrained(graph: ModelGraph, draws: list[Array], rng: np.random.Generator) -> list[Array]:
+    stand_ins = {latent: latent.type() for latent in graph.latents.values()}
+    expressions = rebuilt([graph.unconstrain(name) for name in graph.latents], stand_ins | graph.constants)
+    return Batched(expressions, list(stand_ins.values()))(len(draws[0]), rng, *draws)
 
 
 def another_model(sign: str) -> ModelError:

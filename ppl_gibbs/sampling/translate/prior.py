@@ -26,13 +26,14 @@ class Prior:
 
     def __init__(self, graph: ModelGraph, size: int, rng: np.random.Generator):
         self._lock = threading.Lock()
+        count = 3072 if size < 80 else 512
         values = rebuilt([graph.unconstrain(name) for name in graph.latents], graph.constants)
         try:
             self._draw = Batched(values, optimise=False)
-            trial = self.draw(512, rng)
+            trial = self.draw(count, rng)
         except (NotImplementedError, ValueError, TypeError):
             # No random method, or parents that make a parameter invalid.
-            trial = np.full((512, size), np.nan)
+            trial = np.full((count, size), np.nan)
         self.exact = not np.isnan(trial).any() and all(
             _is_trusted(rv, graph.transforms[name]) for name, rv in graph.latents.items()
         )

@@ -1,0 +1,225 @@
+"""The command line. Each command imports what it needs, so that `--help` stays quick."""
+
+import contextlib
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from ppl_gibbs import __version__
+from ppl_gibbs.errors import InputError, JobsFailed
+from ppl_gibbs.report.text import printable
+
+if TYPE_CHECKING:
+    from ppl_gibbs.report.record import Report
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+DEFAULT_FOLDER = Path("ppl-gibbs-report")
+Out = Annotated[Path, Option(metavar="DIR", help="The folder for report.html, results.json and finished jobs.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the suite, or an argument of the model's build().")]
+Roles = Annotated[list[str] | None, Option("--potential", metavar="NAME=ROLE", help="A Potential's role: prior or likelihood.")]
+Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
+TargetSe = Annotated[float, Option(help="The largest standard error to accept, in nats.")]
+Budget = Annotated[int | None, Option(help="Gradient evaluations after which no more work is started.")]
+Workers = Annotated[int | None, Option(help="Processes to use; by default one for each core.")]
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _(version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False) -> None:
+    """Marginal likelihoods for PyMC models, with error bars that are checked.
+
+    Exit status: 0 all is well; 1 a check did not pass or an answer is not reliable; 2 bad input.
+    """
+
+
+@app.command()
+def validate(
+    what: Annotated[str, Argument(metavar="[SUITE | STUDY.toml | MODEL.py]", help="Suites: default, likelihoods, paper.")] = "default",
+    out: Out = DEFAULT_FOLDER,
+    n: Annotated[int | None, Option(help="Observations.")] = None,
+    d: Annotated[int | None, Option(help="Inputs.")] = None,
+    widths: Annotated[str | None, Option(metavar="P,P,...", help="Numbers of features.")] = None,
+    ridge: Annotated[float | None, Option(help="The paper's lambda.")] = None,
+    noise_variance: Annotated[float | None, Option(help="The paper's sigma squared.")] = None,
+    activation: Annotated[str | None, Option(help="quadratic, relu, sigmoid or tanh.")] = None,
+    likelihood: Annotated[list[str] | None, Option(metavar="NAME|FILE.py", help="For the likelihoods suite; repeatable.")] = None,
+    seed: Annotated[int | None, Option()] = None,
+    settings: Settings = None,
+    potential: Roles = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Check the samplers against exact answers, and write a report."""
+    from ppl_gibbs.checks.study import validate
+
+    given = {"n": n, "d": d, "ridge": ridge, "noise_variance": noise_variance, "activation": activation, "seed": seed}
+    given |= {"widths": widths and _values(widths), "likelihoods": likelihood, "potentials": _pairs(potential) or None}
+    chosen = _pairs(settings) | {key: value for key, value in given.items() if value is not None}
+    for key in {"what", "out", "workers", "scheduler", "progress"} & set(chosen):
+        raise InputError(f"{key} cannot be given with --set.")
+    _finish(validate(what, out, workers=workers, scheduler=scheduler, progress=True, **chosen), out)
+
+
+@app.command()
+def evidence(
+    model: Annotated[Path, Argument(metavar="MODEL.py", help="A file that defines build().")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write a report, and the result as evidence.nc.")] = None,
+    settings: Settings = None,
+    potential: Roles = None,
+    seed: Seed = 0,
+    target_se: TargetSe = 0.1,
+    budget: Budget = None,
+    path: Annotated[bool, Option("--path", help="Also give log Z, KL and risk along beta.")] = False,
+) -> None:
+    """Estimate one model's log evidence."""
+    from ppl_gibbs.jobs.runner import Runner
+    from ppl_gibbs.problem.model_file import ModelFile
+    from ppl_gibbs.sampling.api import evidence
+
+    file, arguments, runner = ModelFile(model), _pairs(settings), Runner(out, progress=True)
+    roles = file.potentials | _pairs(potential)
+    with runner.session():
+        result = evidence(file.build(arguments), seed=seed, target_se=target_se, budget=budget, path=path, potentials=roles)
+        print(printable(repr(result)))
+        if runner.folder:
+            from ppl_gibbs.model_reports import evidence_report
+
+            runner.publish(evidence_report(result, file, arguments), {"evidence.nc": result.to_bytes()})
+            print(f"Report: {runner.folder.path / 'report.html'}")
+    raise typer.Exit(not result.reliable)
+
+
+@app.command()
+def compare(
+    models: Annotated[list[Path], Argument(metavar="A.py B.py ...", help="Models of the same observations.")],
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write a report, and keep finished jobs.")] = None,
+    settings: Settings = None,
+    potential: Roles = None,
+    prior_scales: Annotated[str, Option(metavar="S,S,...", help="Repeat with the priors' scales multiplied by these.")] = "",
+    seed: Seed = 0,
+    target_se: TargetSe = 0.1,
+    budget: Budget = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Bayes factors and posterior probabilities of several models."""
+    from ppl_gibbs.jobs.runner import Runner
+    from ppl_gibbs.model_reports import comparison_report
+
+    options = {"seed": seed, "target_se": target_se, "budget": budget, "potentials": _pairs(potential)}
+    runner = Runner(out, workers=workers, scheduler=scheduler, progress=True)
+    with runner.session():
+        report = comparison_report(models, _pairs(settings), _values(prior_scales), options, runner)
+        runner.publish(report)
+    _finish(report, out)
+
+
+@app.command()
+def select(
+    table: Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Parquet or Excel file.")],
+    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
+    out: Out = DEFAULT_FOLDER,
+    drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out; repeatable.")] = None,
+    categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="Treat a column's values as categories; repeatable.")] = None,
+    likelihood: Annotated[str | None, Option(help="normal, student_t, laplace, bernoulli, categorical, poisson or negative_binomial.")] = None,
+    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark, where the file is ambiguous.")] = None,
+    sheet: Annotated[str | None, Option(help="The sheet of an Excel file.")] = None,
+    encoding: Annotated[str, Option(help="The text encoding, such as cp1252 or utf-16.")] = "utf-8-sig",
+    check: Annotated[bool, Option("--check", help="Check the chosen model's evidence by an independent sampled run.")] = False,
+    seed: Seed = 0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Choose a model for a table by its evidence, and save it as model.nc."""
+    from ppl_gibbs.selection.api import select
+    from ppl_gibbs.selection.reading import read_table
+
+    frame = read_table(table, sheet=sheet, encoding=encoding, decimal=decimal)
+    options: dict[str, Any] = {"drop": drop or (), "categorical": categorical or (), "likelihood": likelihood, "check": check}
+    selection = select(frame, target, seed=seed, out=out, workers=workers, scheduler=scheduler, progress=True, **options)
+    _finish(selection.report, out)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL.nc", help="The model that select saved, or its folder.")],
+    table: Annotated[Path, Argument(metavar="TABLE", help="New rows, with the same columns.")],
+    out: Annotated[Path | None, Option(metavar="FILE.csv", help="A new file for the predictions; by default they are printed.")] = None,
+    level: Annotated[float, Option(help="The probability inside each interval.")] = 0.9,
+    decimal: Annotated[str | None, Option(metavar=".|,")] = None,
+    sheet: Annotated[str | None, Option()] = None,
+    encoding: Annotated[str, Option()] = "utf-8-sig",
+) -> None:
+    """Predict new rows with a chosen model, as CSV."""
+    from ppl_gibbs import files
+    from ppl_gibbs.report.text import spreadsheet_safe
+    from ppl_gibbs.selection.reading import read_table
+    from ppl_gibbs.storage import load
+
+    if out and out.exists():
+        raise InputError(f"{out} exists, and is left alone. Choose another name.")
+    chosen = load(model / "model.nc" if model.is_dir() else model)
+    if not hasattr(chosen, "predict"):
+        raise InputError(f"{model} holds an evidence, not a model from select.")
+    predictions = chosen.predict(read_table(table, sheet=sheet, encoding=encoding, decimal=decimal), level=level)
+    text = predictions.map(spreadsheet_safe).rename(columns=spreadsheet_safe).to_csv(index_label="row")
+    if out:
+        files.write(out, text)
+    else:
+        print(printable(text), end="")
+    raise typer.Exit(not chosen.reliable)
+
+
+@app.command()
+def report(folder: Annotated[Path, Argument(metavar="DIR", help="A folder that holds results.json.")]) -> None:
+    """Render the report again from stored results."""
+    from ppl_gibbs.report.record import Report
+
+    stored = Report.read(folder)
+    stored.save(folder)
+    _finish(stored, folder)
+
+
+def _finish(result: "Report", out: Path | None) -> None:
+    print(result)
+    if out:
+        print(f"Report: {out / 'report.html'}")
+    raise typer.Exit(not result.ok)
+
+
+def _value(text: str) -> Any:
+    with contextlib.suppress(ValueError):
+        return json.loads(text.lower() if text.lower() in ("true", "false") else text)
+    with contextlib.suppress(ValueError):
+        return float(text)
+    return text
+
+
+def _values(text: str) -> list[Any]:
+    return [_value(part) for part in text.replace(",", " ").split()]
+
+
+def _pairs(items: list[str] | None) -> dict[str, Any]:
+    for item in items or []:
+        if "=" not in item:
+            raise InputError(f"Expected KEY=VALUE, not {item!r}.")
+    return {key.strip(): _value(value.strip()) for key, value in (item.split("=", 1) for item in items or [])}
+
+
+def main() -> None:
+    try:
+        app(prog_name="ppl-gibbs")
+    except (InputError, JobsFailed, OSError, MemoryError) as error:
+        print(f"Error: {printable(str(error) or type(error).__name__)}", file=sys.stderr)
+        sys.exit(1 if isinstance(error, JobsFailed) else 2)

@@ -1,0 +1,209 @@
+"""The Gibbs posterior of a Gaussian regression, in closed form, at any β."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.errors import ModelError, positive, whole
+from ppl_gibbs.exact.free_energy import Noise, Sums, free_energy, leave_one_out_risk, noise_posterior, psi
+from ppl_gibbs.exact.spectrum import Spectrum
+from ppl_gibbs.problem.priors import VariancePrior
+from ppl_gibbs.problem.specification import Specification
+
+
+class Conjugate:
+    """A specification as ridge regression: columns stretched so that all coefficients share one prior."""
+
+    def __init__(self, problem: Specification):
+        if not problem.has_closed_form:
+            raise ModelError(
+                "There is a closed form only for the normal likelihood, with one fixed noise_sd and a fixed "
+                "prior_sd, or with ridge= and noise_sd=VariancePrior(...). Use pg.evidence(problem.model())."
+            )
+        self.problem = problem
+        self.noise: Noise = problem.parameters["noise_sd"]
+        self.penalty = float(((1.0 if isinstance(self.noise, VariancePrior) else self.noise) / problem.prior_sd) ** 2)
+        """λn"""
+        self.stretch = np.ones(problem.p + problem.intercept)
+        self.stretch[: int(problem.intercept)] = problem.intercept_sd / problem.prior_sd
+
+    @property
+    def known_variance(self) -> float:
+        if isinstance(self.noise, VariancePrior):
+            raise ModelError("This quantity is implemented for known noise only.")
+        return self.noise**2
+
+    def columns(self, features: Array) -> Array:
+        return self.problem.design(features) * self.stretch if self.problem.intercept else features
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        return Spectrum.of(self.columns(self.problem.features), self.problem.y)
+
+
+def spectral_sums(squares: Array, projected: Array, outside: float, kappa: Any) -> Sums:
+    """For one κ, or for an array of them with a last axis of length one."""
+    h, complement = squares / (squares + kappa), kappa / (squares + kappa)
+    return Sums(
+        h.sum(axis=-1),
+        psi(h, complement).sum(axis=-1),
+        outside + np.sum((complement * projected) ** 2, axis=-1),
+        np.sum(h * complement * projected**2, axis=-1),
+    )
+
+
+class GibbsPosterior:
+    """P ∝ π exp(−β L_E), where L_E is the mean log loss. Any intercept is the first coefficient.
+
+    Quantities in nats: `log_partition`, `log_evidence`, `kl`, `reverse_kl`, `entropy`, `cross_entropy`.
+    Per observation, smaller being better: the risks, `bic_plus`, `bic_minus`, `aic_plus` and their terms.
+    """
+
+    def __init__(self, conjugate: Conjugate, beta: float | None = None):
+        self._conjugate, self._spectrum = conjugate, conjugate.spectrum
+        self.n, self.p = conjugate.problem.n, len(conjugate.stretch)
+        self.beta = float(self.n) if beta is None else positive("beta", beta)
+        self._kappa = conjugate.penalty * self.n / self.beta
+        self._squares = self._spectrum.singular**2
+        self._complement = self._kappa / (self._squares + self._kappa)
+        outside = self._spectrum.outside
+        self._sums = spectral_sums(self._squares, self._spectrum.projected, outside @ outside, self._kappa)
+        self._noise = noise_posterior(self._sums, self.n, self.beta, conjugate.noise)
+        terms = free_energy(self._sums, self.n, self.beta, conjugate.noise)
+        self.log_partition = float(terms["log_partition"])
+        self.kl = float(terms["kl"])
+        self.bic_plus = float(terms["bic_plus"])
+        self.expected_risk = float(terms["expected_risk"])
+        self.l2_term = float(terms["l2_term"])
+        self.covariance_term = float(terms["covariance_term"])
+        self.dof = float(terms["dof"])
+
+    @property
+    def log_evidence(self) -> float:
+        """The log marginal likelihood: log Z at β = n, whatever this posterior's β is."""
+        return self.log_partition if self.beta == self.n else GibbsPosterior(self._conjugate).log_partition
+
+    @cached_property
+    def mean(self) -> Array:
+        spectrum = self._spectrum
+        shrunk = spectrum.singular * spectrum.projected / (self._squares + self._kappa)
+        return self._conjugate.stretch * (spectrum.right @ shrunk)
+
+    @cached_property
+    def variance(self) -> Array:
+        """The diagonal of the covariance."""
+        right = self._spectrum.right
+        return self._conjugate.stretch**2 * self._unit_variance * self._shrunk_norms(right, np.ones(self.p))
+
+    def variance_along(self, directions: Array) -> Array:
+        """Var(aᵀw) for each row a."""
+        stretched = directions * self._conjugate.stretch
+        return self._unit_variance * self._shrunk_norms(stretched @ self._spectrum.right, np.sum(stretched**2, axis=1))
+
+    def _shrunk_norms(self, seen: Array, squared_norms: Array) -> Array:
+        unseen = np.maximum(squared_norms - np.sum(seen**2, axis=1), 0) if self.p > self.n else 0
+        return seen**2 @ self._complement + unseen
+
+    @property
+    def _unit_variance(self) -> float:
+        """The prior variance of a weight, averaged over the noise's posterior."""
+        return self._noise_variance / self._conjugate.penalty
+
+    @property
+    def _noise_variance(self) -> float:
+        return float(1 / self._noise.mean_precision / (1 - 1 / self._noise.shape)) if self._noise.shape > 1 else np.inf
+
+    def colour(self, normals: Array) -> Array:
+        """Map rows of standard normals to deviations from the mean, given unit noise."""
+        right = self._spectrum.right
+        seen = normals @ right
+        unseen = normals - seen @ right.T if self.p > self.n else 0
+        deviations = (seen * np.sqrt(self._complement)) @ right.T + unseen
+        return deviations * self._conjugate.stretch / np.sqrt(self._conjugate.penalty)
+
+    def draw(self, count: int, seed: int | np.random.Generator = 0) -> Array:
+        """Independent draws of the coefficients, one a row."""
+        rng = np.random.default_rng(seed)
+        deviations = self.colour(rng.standard_normal((whole("count", count), self.p)))
+        shape = self._noise.shape
+        precision = self._noise.mean_precision * (rng.gamma(shape, 1 / shape, (count, 1)) if shape < np.inf else 1)
+        return self.mean + deviations / np.sqrt(precision)
+
+    def predict(self, features: ArrayLike, *, noise: bool = True) -> Any:
+        """The predictive distribution of each new row's response, or of its mean, as a SciPy distribution."""
+        design = self._conjugate.problem.design(self._conjugate.problem.checked_features(features))
+        stretched = design * self._conjugate.stretch
+        relative = self._shrunk_norms(stretched @ self._spectrum.right, np.sum(stretched**2, axis=1))
+        scale = np.sqrt((relative / self._conjugate.penalty + noise) / self._noise.mean_precision)
+        centre, shape = design @ self.mean, self._noise.shape
+        return stats.t(2 * shape, centre, scale) if shape < np.inf else stats.norm(centre, scale)
+
+    @property
+    def aic_plus(self) -> float:
+        """The exact Gibbs leave-one-out risk, which is unbiased for the test risk with n − 1 rows."""
+        left, spectrum = self._spectrum.left, self._spectrum
+        residual = spectrum.outside + left @ (self._complement * spectrum.projected)
+        unfitted = np.maximum(1 - np.sum(left**2, axis=1), 0) if self.n > self.p else 0
+        complement = left**2 @ self._complement + unfitted
+        return float(leave_one_out_risk(residual, complement, self._sums, self.beta, self._conjugate.noise))
+
+    def risk(self, coefficients: Array) -> Array:
+        """L_E at each row of coefficients."""
+        problem, variance = self._conjugate.problem, self._conjugate.known_variance
+        residuals = problem.y - coefficients @ problem.design(problem.features).T
+        return (np.log(2 * np.pi * variance) + np.mean(residuals**2, axis=-1) / variance) / 2
+
+    @property
+    def prior_risk(self) -> float:
+        """E_π L_E."""
+        return float(self.risk(np.zeros(self.p)) + self._squares.sum() / (2 * self._conjugate.penalty * self.n))
+
+    @property
+    def risk_variance(self) -> float:
+        """Var_P L_E."""
+        h = self._squares / (self._squares + self._kappa)
+        linear = np.sum(h * (self._complement * self._spectrum.projected) ** 2)
+        return float(linear / (self.beta * self.n * self._conjugate.known_variance) + np.sum(h**2) / (2 * self.beta**2))
+
+    @property
+    def reverse_kl(self) -> float:
+        """D(π‖P)."""
+        ratio = self._squares / self._kappa
+        h = ratio * self._complement
+        # x − log(1 + x) = x h − ψ(h), which does not cancel for small x.
+        spread = np.sum(ratio * h - psi(h, self._complement))
+        return float(spread + self.beta / self.n * (h @ self._spectrum.projected**2) / self._conjugate.known_variance) / 2
+
+    @property
+    def bic_minus(self) -> float:
+        """E_π L_E − D(π‖P)/β: the same number as `bic_plus`, as a difference of two large ones."""
+        return self.prior_risk - self.reverse_kl / self.beta
+
+    @property
+    def entropy(self) -> float:
+        prior_variances = self._conjugate.known_variance / self._conjugate.penalty * self._conjugate.stretch**2
+        return float(np.log(2 * np.pi * np.e * prior_variances).sum() + np.log(self._complement).sum()) / 2
+
+    @property
+    def cross_entropy(self) -> float:
+        """−E_P log π."""
+        prior_variances = self._conjugate.known_variance / self._conjugate.penalty * self._conjugate.stretch**2
+        return float(np.sum(np.log(2 * np.pi * prior_variances) + (self.mean**2 + self.variance) / prior_variances)) / 2
+
+    def kl_to(self, other: "GibbsPosterior") -> float:
+        """D(self‖other), for two posteriors with the same prior, noise and β/n but different data."""
+        scaled = other._spectrum.right * other._spectrum.singular / np.sqrt(self._kappa)
+        shift = (self.mean - other.mean) / self._conjugate.stretch
+        distance = (shift @ shift + np.sum((shift @ scaled) ** 2)) * self._conjugate.penalty / self._conjugate.known_variance
+        trace = self._shrunk_norms(scaled.T @ self._spectrum.right, np.sum(scaled**2, axis=0)).sum() - self.dof
+        return float(trace + distance + np.log(other._complement).sum() - np.log(self._complement).sum()) / 2
+
+    def __repr__(self) -> str:
+        return (
+            f"GibbsPosterior(n={self.n}, p={self.p}, beta={self.beta:g}, log_partition={self.log_partition:.6g}, "
+            f"kl={self.kl:.6g}, bic_plus={self.bic_plus:.6g})"
+        )

@@ -1,0 +1,1 @@
+"""Independent, seeded jobs: where they run, and how their results are kept."""

@@ -1,0 +1,221 @@
+"""Run jobs in this process, on this machine's cores, or on a Dask cluster, with the same results."""
+
+import hashlib
+import json
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from joblib.externals.loky import ProcessPoolExecutor
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from ppl_gibbs.cores import available_cores, limited_cores, one_blas_thread
+from ppl_gibbs.errors import InputError, JobsFailed, whole
+from ppl_gibbs.jobs.fingerprint import fingerprint
+from ppl_gibbs.jobs.folder import Folder
+
+if TYPE_CHECKING:
+    from ppl_gibbs.report.record import Report
+
+# Starting a worker costs seconds, and a single evidence already uses every core.
+_FEWEST_FOR_A_POOL = 5
+_CONNECT_SECONDS = 10
+_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
+
+
+@dataclass(frozen=True)
+class Job:
+    """`function(**arguments)` must depend on nothing else, and return something that JSON can hold."""
+
+    name: str
+    function: Callable[..., Any]
+    arguments: dict[str, Any] = field(default_factory=dict)
+
+
+def seed_for(seed: int, *labels: object) -> int:
+    """A job's own seed, which does not depend on which other jobs there are."""
+    return int.from_bytes(hashlib.sha256(repr((seed, *labels)).encode()).digest()[:4]) >> 1
+
+
+def _execute(job: Job, cores: int) -> str:
+    """Results always pass through JSON, so that fresh and stored ones cannot differ."""
+    start = time.perf_counter()
+    with limited_cores(cores), one_blas_thread():
+        result = job.function(**job.arguments)
+    return json.dumps([result, time.perf_counter() - start], default=_plain)
+
+
+def _plain(value: Any) -> Any:
+    return value.model_dump() if hasattr(value, "model_dump") else value.tolist()
+
+
+class Runner:
+    """Where jobs run, and where finished ones are kept.
+
+    Parameters
+    ----------
+    out
+        A folder that keeps each finished job, so that the same call again does only what is missing.
+    workers
+        The number of processes; 1 runs in this one. By default, one for each core.
+    scheduler
+        The address of a Dask scheduler, or a `distributed.Client`.
+    """
+
+    def __init__(
+        self,
+        out: str | Path | None = None,
+        *,
+        workers: int | None = None,
+        scheduler: Any = None,
+        progress: bool = False,
+    ):
+        self.folder = None if out is None else Folder(out)
+        self.workers = None if workers is None else whole("workers", workers)
+        self.scheduler = scheduler
+        self.seconds: dict[str, float] = {}
+        """How long each job took when it was computed."""
+        self.computed: list[str] = []
+        self._console = Console(stderr=True, quiet=not progress, markup=False, highlight=False)
+        self._session: ExitStack | None = None
+        self._pool: Any = None
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """Keep the folder and the workers for several rounds of jobs."""
+        if self._session:
+            yield
+            return
+        with ExitStack() as self._session:
+            try:
+                if self.folder:
+                    self._session.enter_context(self.folder.opened(self._console.print))
+                yield
+            finally:
+                self._stop_pool()
+                self._session = None
+
+    def run(self, jobs: Sequence[Job]) -> dict[str, Any]:
+        """Each job's result by name. If some fail, the others are finished and kept before `JobsFailed`."""
+        if len({job.name for job in jobs}) < len(jobs):
+            raise InputError("Two jobs have the same name.")
+        with self.session():
+            keys = {job.name: fingerprint([job.function, job.arguments]) for job in jobs if self.folder}
+            texts = {name: self.folder.stored(key) for name, key in keys.items() if self.folder}
+            missing = [job for job in jobs if not texts.get(job.name)]
+            failures: dict[str, BaseException] = {}
+            with self._progress(len(jobs), len(jobs) - len(missing)) as advance:
+                for job, outcome in self._outcomes(missing):
+                    if isinstance(outcome, str):
+                        if self.folder:
+                            self.folder.store(keys[job.name], outcome)
+                        texts[job.name] = outcome
+                        self.computed.append(job.name)
+                    else:
+                        failures[job.name] = outcome
+                    advance(job.name + (" failed" if job.name in failures else ""))
+        if failures:
+            name, first = next(iter(failures.items()))
+            if all(isinstance(error, InputError) for error in failures.values()):
+                raise type(first)(f"{name}: {first}") from first
+            raise JobsFailed(failures) from first
+        results = {}
+        for job in jobs:
+            results[job.name], self.seconds[job.name] = json.loads(texts[job.name] or "")
+        return results
+
+    def publish(self, report: "Report", others: dict[str, bytes] | None = None) -> None:
+        """Write the report, and any other files, if there is a folder."""
+        if self.folder:
+            from ppl_gibbs.report.page import report_files
+
+            with self.session():
+                self.folder.write(report_files(report) | (others or {}))
+
+    def _outcomes(self, jobs: list[Job]) -> Iterator[tuple[Job, str | BaseException]]:
+        workers = self.workers or (available_cores() if self._pool or len(jobs) >= _FEWEST_FOR_A_POOL else 1)
+        if jobs and self.scheduler is not None:
+            yield from self._on_dask(jobs)
+        elif workers > 1:
+            yield from self._on_processes(jobs, workers)
+        else:
+            for job in jobs:
+                try:
+                    yield job, _execute(job, self.workers or available_cores())
+                except Exception as error:
+                    yield job, error
+
+    def _on_processes(self, jobs: list[Job], workers: int, *, retry: bool = True) -> Iterator[Any]:
+        """No more are handed over than can run, so that a dead worker points to few suspects."""
+        waiting, suspects = deque(jobs), []
+        running: dict[Future[str], Job] = {}
+        while waiting or running:
+            try:
+                while waiting and len(running) < workers:
+                    size = self.workers or available_cores()
+                    self._pool = self._pool or ProcessPoolExecutor(size, timeout=30, env=_ONE_THREAD)
+                    running[self._pool.submit(_execute, waiting[0], 1)] = waiting[0]
+                    waiting.popleft()
+            except BrokenExecutor:
+                wait(running)
+                self._stop_pool()
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                job, error = running.pop(future), future.exception()
+                if isinstance(error, BrokenExecutor) and retry:
+                    self._console.print(f"A worker died while running {job.name}; it will be tried again.")
+                    suspects.append(job)
+                elif isinstance(error, BrokenExecutor):
+                    yield job, RuntimeError("its worker died twice, perhaps for lack of memory")
+                else:
+                    yield job, error or future.result()
+        if suspects:
+            yield from self._on_processes(suspects, 1, retry=False)
+
+    def _stop_pool(self) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+    def _on_dask(self, jobs: list[Job]) -> Iterator[tuple[Job, str | BaseException]]:
+        try:
+            import distributed
+        except ImportError as error:
+            raise InputError("A scheduler needs Dask: install this package with its [dask] extra.") from error
+        with ExitStack() as stack:
+            client = self.scheduler
+            try:
+                if isinstance(client, str):
+                    client = stack.enter_context(distributed.Client(client, timeout=_CONNECT_SECONDS))
+                client.wait_for_workers(1, timeout=12 * _CONNECT_SECONDS)
+            except (OSError, ValueError, TimeoutError, distributed.exceptions.WorkerStartTimeoutError) as error:
+                raise InputError(f"Cannot use the Dask scheduler {self.scheduler}: {error}") from error
+            # In a closure, Dask does not search the job's data for tasks of its own.
+            futures = {client.submit(lambda job=job: _execute(job, 1), pure=False): job for job in jobs}
+            stack.callback(lambda: [future.release() for future in futures])
+            for future in distributed.as_completed(futures):
+                try:
+                    yield futures[future], future.result()
+                except (Exception, distributed.CancelledError) as error:
+                    yield futures[future], error
+
+    @contextmanager
+    def _progress(self, total: int, reused: int) -> Iterator[Callable[[str], None]]:
+        if reused:
+            self._console.print(f"Reusing {reused} of {total} finished jobs.")
+        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+        is_live = self._console.is_terminal
+        with Progress(*columns, console=self._console, transient=True, disable=not is_live) as bar:
+            task = bar.add_task("", total=total, completed=reused)
+
+            def advance(name: str) -> None:
+                bar.update(task, advance=1, description=name)
+                if not is_live:
+                    self._console.print(f"[{bar.tasks[0].completed:.0f}/{total}] {name}")
+
+            yield advance

@@ -1,0 +1,1 @@
+"""Stating a problem: features, data, likelihoods and the PyMC model."""

@@ -1,0 +1,88 @@
+"""Random features B = f(XF/√d)."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit
+
+from ppl_gibbs.arrays import Array, finite_array
+from ppl_gibbs.errors import InputError, unknown, whole
+
+type Activation = str | Callable[[Array], Array]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "quadratic": lambda z: (z * z - 1) / np.sqrt(2),
+    "relu": lambda z: np.maximum(z, 0),
+    "sigmoid": expit,
+    "tanh": np.tanh,
+}
+
+
+class Moments(NamedTuple):
+    """Of f(z) for standard normal z: μ = E f, η = Var f and ξ = (E[z f])²."""
+
+    mean: float
+    variance: float
+    linear: float
+
+
+def activation_function(activation: Activation) -> Callable[[Array], Array]:
+    if callable(activation):
+        return activation
+    if activation not in ACTIVATIONS:
+        raise unknown("activation", activation, ACTIVATIONS)
+    return ACTIVATIONS[activation]
+
+
+def moments(activation: Activation, standardise: bool = False) -> Moments:
+    z, weights = _normal_quadrature()
+    values = np.asarray(activation_function(activation)(z), float)
+    if values.shape != z.shape or not np.isfinite(values).all() or np.ptp(values) == 0:
+        raise InputError("An activation must map an array to finite values of the same shape, not all equal.")
+    mean = weights @ values
+    variance, linear = weights @ (values - mean) ** 2, (weights @ (z * values)) ** 2
+    return Moments(0.0, 1.0, linear / variance) if standardise else Moments(mean, variance, linear)
+
+
+@cache
+def _normal_quadrature() -> tuple[Array, Array]:
+    """Short panels with an edge at zero, as Gauss–Hermite converges slowly on a kink."""
+    nodes, weights = np.polynomial.legendre.leggauss(8)
+    z = (np.arange(-240, 240)[:, None] + (nodes + 1) / 2).ravel() / 20
+    return z, np.tile(weights, 480) / 40 * np.exp(-z * z / 2) / np.sqrt(2 * np.pi)
+
+
+class RandomFeatures:
+    """A fixed map from d inputs to `width` features. With one seed, a narrower map is a wider one's start.
+
+    `standardise` gives the activation mean 0 and variance 1 under a standard normal input. `bias` adds a
+    standard normal offset to each unit's input, which the paper's features lack.
+    """
+
+    def __init__(
+        self,
+        d: int,
+        width: int,
+        activation: Activation = "relu",
+        *,
+        standardise: bool = False,
+        bias: bool = False,
+        seed: int = 0,
+    ):
+        self.d, self.width = whole("d", d), whole("width", width)
+        self.activation, self.standardise = activation, standardise
+        self._raw = moments(activation)
+        self.moments = moments(activation, standardise)
+        weight_rng, bias_rng = np.random.default_rng(whole("seed", seed, 0)).spawn(2)
+        self.weights = weight_rng.standard_normal((width, d)).T
+        self.offsets = bias_rng.standard_normal(width) * bias
+
+    def __call__(self, inputs: ArrayLike) -> Array:
+        inputs = finite_array("inputs", inputs, 2)
+        if inputs.shape[1] != self.d:
+            raise InputError(f"inputs has {inputs.shape[1]} columns, but these features take d = {self.d}.")
+        features = activation_function(self.activation)(inputs @ (self.weights / np.sqrt(self.d)) + self.offsets)
+        return (features - self._raw.mean) / np.sqrt(self._raw.variance) if self.standardise else features

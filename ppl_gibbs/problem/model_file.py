@@ -1,0 +1,83 @@
+"""Python files that define a model through `build()`."""
+
+import inspect
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ppl_gibbs.errors import InputError, unknown
+from ppl_gibbs.problem.likelihoods import Likelihood
+
+
+@contextmanager
+def _running(path: Path) -> Iterator[None]:
+    """Run a user's code as Python would run a script, and turn its failure into a message with a line number."""
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        yield
+    except Exception as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
+        place = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"{place}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.pop(0)
+
+
+def _definitions(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    with _running(path):
+        return runpy.run_path(str(path), run_name="model_file")
+
+
+class ModelFile:
+    """The file defines `build(**settings)`, and may define `POTENTIALS` and a known answer.
+
+    The answer is `log_evidence(**settings)`, or the constant `LOG_EVIDENCE` with an optional
+    `LOG_EVIDENCE_SE`. A constant holds only while no setting other than `data` is changed.
+    """
+
+    def __init__(self, path: str | Path):
+        self.path = Path(path)
+        self._defined = _definitions(self.path)
+        if not callable(self._defined.get("build")):
+            raise InputError(f"{path} must define a function build() that returns a pm.Model.")
+        self.parameters = inspect.signature(self._defined["build"]).parameters
+        self.potentials: dict[str, str] = self._defined.get("POTENTIALS", {})
+
+    def accepts(self, name: str) -> bool:
+        return name in self.parameters or any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
+
+    def build(self, settings: Mapping[str, Any]) -> Any:
+        for name in settings:
+            if not self.accepts(name):
+                raise unknown(f"setting for {self.path.name}:", name, self.parameters)
+        for name, parameter in self.parameters.items():
+            is_named = parameter.kind not in (parameter.VAR_KEYWORD, parameter.VAR_POSITIONAL)
+            if is_named and parameter.default is parameter.empty and name not in settings:
+                raise InputError(f"{self.path} needs a value for {name}: add --set {name}=...")
+        with _running(self.path):
+            model = self._defined["build"](**settings)
+        if not hasattr(model, "free_RVs"):
+            raise InputError(f"build() in {self.path} must return a pm.Model, not {type(model).__name__}.")
+        return model
+
+    def known_answer(self, settings: Mapping[str, Any]) -> tuple[float, float] | None:
+        """The log evidence and its own standard error."""
+        if callable(self._defined.get("log_evidence")):
+            with _running(self.path):
+                return float(self._defined["log_evidence"](**settings)), 0.0
+        if "LOG_EVIDENCE" in self._defined and set(settings) <= {"data"}:
+            return float(self._defined["LOG_EVIDENCE"]), float(self._defined.get("LOG_EVIDENCE_SE", 0))
+        return None
+
+
+def likelihoods_in(path: str | Path) -> list[Likelihood]:
+    found = [value for value in _definitions(Path(path)).values() if isinstance(value, Likelihood)]
+    if not found:
+        raise InputError(f"{path} must define a pg.Likelihood at its top level.")
+    return found

@@ -1,0 +1,202 @@
+"""A regression's data, likelihood and priors, checked, and its PyMC model."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ppl_gibbs.arrays import Array, finite_array
+from ppl_gibbs.errors import InputError, positive, unknown
+from ppl_gibbs.problem.likelihoods import BUILT_IN, Likelihood, resolve
+from ppl_gibbs.problem.priors import VariancePrior, checked, in_model, is_prior
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+class Specification:
+    """y depends on η = features @ w (+ intercept) through the likelihood, with w ~ N(0, prior_sd² I).
+
+    Parameters
+    ----------
+    likelihood
+        A built-in name or a `Likelihood`. Its own parameters (`noise_sd`, `nu`, `dispersion`, `exposure`,
+        `trials`) are further keyword arguments: each a number, an array by row, or a prior.
+    prior_sd, ridge
+        Give one. `ridge` is the paper's λ, for which prior_sd² = noise_sd²/(λn), with noise_sd = 1 where the
+        likelihood has none. `prior_sd` may be a prior.
+    intercept, intercept_sd
+        Whether to add an intercept, and its prior's standard deviation. With `ridge` and unknown noise it is
+        in units of the noise, which keeps the model conjugate.
+    link
+        "logit" or "probit", for Bernoulli and binomial responses.
+    classes
+        For categorical responses, all possible labels; by default those that occur.
+    """
+
+    def __init__(
+        self,
+        features: ArrayLike,
+        y: ArrayLike,
+        likelihood: str | Likelihood = "normal",
+        *,
+        prior_sd: Any = None,
+        ridge: float | None = None,
+        intercept: bool = False,
+        intercept_sd: float = 10.0,
+        link: str | None = None,
+        classes: Sequence[Any] | None = None,
+        **parameters: Any,
+    ):
+        self.likelihood = resolve(likelihood, link)
+        self.is_gaussian = self.likelihood is BUILT_IN["normal"]
+        self.features = finite_array("features", features, 2)
+        self.n, self.p = self.features.shape
+        self.classes: list[Any] = []
+        if self.likelihood.per_class:
+            self.classes, y = _class_codes(y, classes)
+        self.y = finite_array("y", y, 1)
+        if len(self.y) != self.n:
+            raise InputError(f"features has {self.n} rows, but y has {len(self.y)}.")
+        if not self.n or not (self.p or intercept):
+            raise InputError(f"features has shape {self.features.shape}; it needs a row, and a column or an intercept.")
+        if (prior_sd is None) == (ridge is None):
+            raise InputError("Give exactly one of prior_sd and ridge: the evidence depends on the prior's scale.")
+        self.intercept, self.intercept_sd = bool(intercept), positive("intercept_sd", intercept_sd)
+        self.parameters = self.checked_parameters(dict(self.likelihood.parameters) | parameters, self.n)
+        self.ridge = None if ridge is None else positive("ridge", ridge)
+        noise_sd = self.parameters.get("noise_sd", 1.0)
+        self.scales_with_noise = ridge is not None and is_prior(noise_sd)
+        """Whether `prior_sd` and `intercept_sd` are in units of the unknown noise."""
+        if self.ridge is not None:
+            if np.ndim(1.0 if self.scales_with_noise else noise_sd):
+                raise InputError("ridge needs a single noise_sd; with one for each row, give prior_sd.")
+            prior_sd = (1.0 if self.scales_with_noise else noise_sd) / np.sqrt(self.ridge * self.n)
+        self.prior_sd = checked("prior_sd", prior_sd, None, True)
+        if not self.is_gaussian:
+            self._require_support()
+
+    def checked_parameters(self, given: dict[str, Any], rows: int) -> dict[str, Any]:
+        for name, value in given.items():
+            if name not in self.likelihood.parameters:
+                raise unknown(f"argument for the {self.likelihood.name} likelihood:", name, self.likelihood.parameters)
+            if value is None:
+                raise InputError(f"The {self.likelihood.name} likelihood needs {name}=, as a value or a prior.")
+        values = {name: checked(name, value, rows, name in self.likelihood.positive) for name, value in given.items()}
+        trials = values.get("trials", 1)
+        if is_prior(trials) or np.any(trials % 1):
+            raise InputError("trials must be whole numbers.")
+        return values
+
+    @property
+    def fixed_parameters(self) -> dict[str, Any]:
+        return {name: value for name, value in self.parameters.items() if not is_prior(value)}
+
+    @cached_property
+    def responses(self) -> Array:
+        """y in the type that the likelihood takes."""
+        return self.y.astype(int) if self.likelihood.is_discrete(**self._typical_parameters) else self.y
+
+    @property
+    def _typical_parameters(self) -> dict[str, Any]:
+        return dict.fromkeys(self.parameters, 1.0) | self.fixed_parameters
+
+    @property
+    def has_closed_form(self) -> bool:
+        noise_sd = self.parameters.get("noise_sd")
+        is_conjugate = isinstance(noise_sd, VariancePrior) and self.scales_with_noise
+        is_known = isinstance(noise_sd, float) and not is_prior(self.prior_sd)
+        return self.is_gaussian and (is_known or is_conjugate)
+
+    def identity(self) -> Any:
+        """All that an answer depends on. The model's graph stands for any functions that the user gave."""
+        return self.model(), self.ridge, self.has_closed_form, self.likelihood.name
+
+    def design(self, features: Array) -> Array:
+        """The features after any column of ones."""
+        return np.column_stack([np.ones(len(features)), features]) if self.intercept else features
+
+    def checked_features(self, features: ArrayLike) -> Array:
+        array = finite_array("features", features, 2)
+        if array.shape[1] != self.p:
+            raise InputError(f"features has {array.shape[1]} columns, but the model has {self.p}.")
+        return array
+
+    def _require_support(self) -> None:
+        eta = np.stack([0 * self.y, self.y, self.y - 1, self.y + 1, np.log1p(np.abs(self.y))])
+        if self.classes:
+            eta = np.zeros((1, self.n, len(self.classes)))
+        y = np.broadcast_to(self.responses, eta.shape[:2])
+        possible = np.isfinite(self.likelihood.evaluate(eta, y, **self._typical_parameters))
+        if possible.shape != eta.shape[:2]:
+            raise InputError(f"The likelihood {self.likelihood.name!r} must give one value for each row, not a sum.")
+        outside = ~possible.any(axis=0) | (self.responses != self.y)
+        if outside.any():
+            row = int(np.argmax(outside))
+            raise InputError(
+                f"y is {self.y[row]:g} at row {row}, which the {self.likelihood.name} likelihood cannot produce "
+                f"({outside.sum()} of {self.n} rows are like this; rows count from 0)."
+            )
+
+    def model(self, beta: float | None = None) -> "pm.Model":
+        """The Gibbs posterior ∝ prior × exp(−β L_E) as a plain PyMC model. β defaults to n, which is Bayes."""
+        import pymc as pm
+        import pytensor.tensor as pt
+
+        beta = self.n if beta is None else positive("beta", beta)
+        per_class = ("class",) if self.classes else ()
+        coords = {"observation": np.arange(self.n), "feature": np.arange(self.p)}
+        with pm.Model(coords=coords | dict.fromkeys(per_class, self.classes)) as model:
+            parameters = {name: in_model(name, value) for name, value in self.parameters.items()}
+            unit = parameters["noise_sd"] if self.scales_with_noise else 1.0
+            eta = pt.zeros((self.n, len(self.classes)) if self.classes else (self.n,))
+            if self.p:
+                w = pm.Normal("w", 0, unit * in_model("prior_sd", self.prior_sd), dims=("feature", *per_class))
+                eta = pt.dot(self.features, w)
+            if self.intercept:
+                eta = eta + pm.Normal("intercept", 0, unit * self.intercept_sd, dims=per_class)
+            self._observe(model, eta, parameters)
+            if beta != self.n:
+                # Beside the observed variable, not in its place, so pointwise values and predictions stay right.
+                total = self.likelihood.log_density(eta, self.responses, **parameters).sum()
+                tempering = pm.Potential("tempering", pt.where(pt.isinf(total), 0, (beta / self.n - 1) * total))
+                tempering.tag.role, tempering.tag.beta = "likelihood", beta
+        return model
+
+    def _observe(self, model: "pm.Model", eta: Any, parameters: dict[str, Any]) -> None:
+        import pymc as pm
+
+        if self.likelihood.distribution:
+            distribution = self.likelihood.distribution(eta, **parameters)
+            model.register_rv(distribution, "y", observed=self.y, dims=("observation",))
+            return
+
+        def log_density(y: Any, eta: Any, *values: Any) -> Any:
+            return self.likelihood.log_density(eta, y, **dict(zip(parameters, values, strict=True)))
+
+        signature = ",".join(["(k)" if self.classes else "()", *["()"] * len(parameters)]) + "->()"
+        observed = pm.CustomDist(
+            "y", eta, *parameters.values(), logp=log_density, signature=signature, observed=self.y, dims="observation"
+        )
+        observed.tag.is_loss = True
+
+
+def _class_codes(y: Any, classes: Sequence[Any] | None) -> tuple[list[Any], Array]:
+    import pandas as pd
+
+    if np.ndim(y) != 1:
+        raise InputError(f"y must be one label for each row, but its shape is {np.shape(y)}.")
+    labels = pd.Series(np.asarray(y))
+    invalid = labels.isna()
+    if classes is None and pd.api.types.is_numeric_dtype(labels) and labels.dtype != bool:
+        invalid |= (labels < 0) | (labels % 1 != 0)
+    known = pd.Index(sorted(labels[~invalid].unique().tolist()) if classes is None else classes)
+    codes = known.get_indexer(labels)
+    if np.any(codes < 0):
+        row = int(np.argmax(codes < 0))
+        raise InputError(f"y is {labels.tolist()[row]!r} at row {row}, which is not a class label.")
+    if len(known) < 2:
+        raise InputError("A categorical response needs two classes or more; name them all with classes=.")
+    return known.tolist(), codes

@@ -1,0 +1,1 @@
+"""The result record, and its renderings: terminal, JSON, HTML and figures."""

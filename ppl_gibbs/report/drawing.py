@@ -1,0 +1,133 @@
+"""Panels on Matplotlib axes, and ArviZ's diagnostic plots."""
+
+import textwrap
+import warnings
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure as Canvas
+
+from ppl_gibbs.errors import InputError
+from ppl_gibbs.report.record import Chains, Figure, Panel, Series
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers; the last is grey.
+_PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"]
+_STYLE: Any = {
+    "text.parse_math": False,
+    "font.size": 9.5,
+    "axes.titlesize": 10.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.fontsize": 8.5,
+    "legend.framealpha": 0.7,
+    "legend.edgecolor": "none",
+    "pdf.fonttype": 42,
+}
+
+
+def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
+    with mpl.rc_context(_STYLE):
+        if ax is None:
+            import matplotlib.pyplot as plt
+
+            _, ax = plt.subplots(layout="constrained")
+        if grid := panel.grid:
+            values = np.array(grid.values, float)
+            mesh = ax.pcolormesh(grid.x, grid.y, values, shading="nearest", cmap="RdBu_r", rasterized=True)
+            mesh.set_clim(-np.nanmax(np.abs(values)), np.nanmax(np.abs(values)))
+            ax.figure.colorbar(mesh, ax=ax, label=grid.label)
+        for position, series in enumerate(panel.series):
+            _draw_series(ax, series, _PALETTE[(position if series.colour is None else series.colour) % len(_PALETTE)])
+        ax.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
+        for name, scale, axis in [("xscale", panel.xscale, ax.xaxis), ("yscale", panel.yscale, ax.yaxis)]:
+            if scale != "linear":
+                ax.set(**{name: scale})
+                # The usual logarithmic labels are mathematical text, which is off to keep users' names plain.
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(mpl.ticker.LogFormatter(minor_thresholds=(1, 0.4)))
+        if panel.ylim:
+            ax.set_ylim(panel.ylim)
+        if any(series.label for series in panel.series):
+            ax.legend()
+    return ax
+
+
+def _draw_series(ax: Axes, series: Series, colour: str) -> None:
+    y, low, high = (np.array(values, float) for values in (series.y, series.low, series.high))
+    is_named = any(isinstance(value, str) for value in series.x)
+    x = ["\n".join(textwrap.wrap(name, 16)) for name in series.x] if is_named else np.array(series.x, float)
+    common: dict[str, Any] = {"color": colour, "label": series.label or None}
+    if series.style == "points":
+        errors = np.abs([y - low, high - y]) if len(low) else None
+        ax.errorbar(x, y, errors, fmt="o", markersize=4.5, capsize=2, **common)
+    elif series.style == "dots":
+        ax.plot(x, y, ".", markersize=3.5, alpha=0.55, **common)
+    elif series.style == "star":
+        ax.plot(x, y, "*", markersize=14, markeredgecolor="white", markeredgewidth=0.6, zorder=5, **common)
+    elif series.style == "bars":
+        ax.bar(x, y, 0.6 if is_named or len(x) < 2 else np.diff(x).min(), alpha=0.45, **common)
+    else:
+        ax.plot(x, y, "--" if series.style == "dashed" else "-", linewidth=1.4, **common)
+        if len(low):
+            ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+    if is_named and len(x) > 4:
+        ax.tick_params(axis="x", labelrotation=90 if len(x) > 7 else 40)
+
+
+def draw_figure(figure: Figure, axes: Any = None) -> Any:
+    if figure.chains:
+        raise InputError(f"{figure.name} is drawn by ArviZ, on axes of its own; see report.html.")
+    if axes is None:
+        import matplotlib.pyplot as plt
+
+        axes = _axes(figure, plt.figure)
+    if np.size(axes) != len(figure.panels):
+        raise InputError(f"{figure.name} has {len(figure.panels)} panels, so it needs that many axes.")
+    for panel, ax in zip(figure.panels, np.ravel(axes), strict=True):
+        draw_panel(panel, ax)
+    return axes
+
+
+def _axes(figure: Figure, new_canvas: Any) -> Any:
+    count = len(figure.panels)
+    columns = 2 if count == 4 else min(count, 3)
+    rows = -(-count // columns)
+    with mpl.rc_context(_STYLE):
+        canvas = new_canvas(figsize=({1: 7, 2: 10, 3: 11.5}[columns], 3.5 * rows), layout="constrained")
+        return np.array([canvas.add_subplot(rows, columns, i + 1) for i in range(count)])
+
+
+def pictures(figure: Figure, formats: tuple[str, ...]) -> list[dict[str, bytes]]:
+    """Each of the figure's pictures, in each format."""
+    import io
+
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        canvases = _diagnostics(figure.chains) if figure.chains else [draw_figure(figure, _axes(figure, Canvas))[0].figure]
+        results: list[dict[str, bytes]] = []
+        for canvas in canvases:
+            results.append({})
+            for kind in formats:
+                metadata = {"CreationDate": None} if kind == "pdf" else None
+                canvas.savefig(buffer := io.BytesIO(), format=kind, dpi=110, metadata=metadata)
+                canvas.set_layout_engine("none")  # The first pass has placed everything.
+                results[-1][kind] = buffer.getvalue()
+    return results
+
+
+def _diagnostics(chains: Chains) -> list[Any]:
+    import arviz as az
+    import matplotlib.pyplot as plt
+
+    posterior = {name: np.array(draws, float) for name, draws in chains.posterior.items()}
+    tree = az.from_dict({"posterior": posterior, "sample_stats": {"energy": np.array(chains.energy, float)}})
+    canvases = []
+    for plot in (az.plot_trace, az.plot_rank, az.plot_energy):
+        options = {"figsize": (11.5, 2.6), "layout": "constrained"}
+        with plt.ioff():
+            canvases.append(plot(tree, backend="matplotlib", figure_kwargs=options).viz["figure"].item())
+        plt.close(canvases[-1])
+    return canvases

@@ -1,0 +1,200 @@
+"""The one record of a run. The terminal, `results.json` and `report.html` all render it."""
+
+import json
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from ppl_gibbs.errors import InputError, require_format, unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+FORMAT = 1
+
+
+def strict(value: Any) -> Any:
+    """Plain Python values, with None for NaN and infinity, which JSON lacks."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(key): strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _for_plotting(values: Any) -> Any:
+    """Seven digits draw the same picture in half the file."""
+    return [float(f"{value:.7g}") if isinstance(value, float) else value for value in strict(values)]
+
+
+Strict = Annotated[Any, BeforeValidator(strict)]
+Numbers = Annotated[Any, BeforeValidator(_for_plotting)]
+Status = Literal["pass", "fail", "inconclusive"]
+
+
+class Check(BaseModel):
+    """A test of this package's own code."""
+
+    name: str
+    status: Status
+    measured: Strict
+    expected: Strict
+    tolerance: Strict
+    detail: str = ""
+
+
+class Finding(BaseModel):
+    """A claim of the paper, and what the computation says of it."""
+
+    claim: str
+    verdict: Literal["holds", "holds in part", "fails"]
+    evidence: str
+
+
+class Table(BaseModel):
+    title: str = ""
+    columns: list[str]
+    rows: Strict
+
+    @classmethod
+    def of(cls, frame: "pd.DataFrame", title: str = "") -> "Table":
+        return cls(title=title, columns=list(map(str, frame.columns)), rows=frame.astype(object).to_numpy())
+
+    @classmethod
+    def from_rows(cls, rows: list[dict[str, Any]], title: str = "") -> "Table":
+        columns = list(dict.fromkeys(key for row in rows for key in row))
+        return cls(title=title, columns=columns, rows=[[row.get(key) for key in columns] for row in rows])
+
+
+class Series(BaseModel):
+    label: str = ""
+    x: Numbers
+    y: Numbers
+    low: Numbers = []
+    high: Numbers = []
+    style: Literal["line", "dashed", "points", "dots", "star", "bars"] = "line"
+    colour: int | None = None
+    """An index into the palette, -1 for grey; by default the series' position."""
+
+    @classmethod
+    def around(cls, label: str, x: Any, y: Any, error: Any, **options: Any) -> "Series":
+        y = np.asarray(y, float)
+        return cls(label=label, x=x, y=y, low=y - error, high=y + np.asarray(error), **options)
+
+
+class Grid(BaseModel):
+    """A coloured map, with a row of values for each y."""
+
+    label: str
+    x: Numbers
+    y: Numbers
+    values: Strict
+
+
+class Panel(BaseModel):
+    title: str = ""
+    xlabel: str = ""
+    ylabel: str = ""
+    xscale: str = "linear"
+    yscale: str = "linear"
+    ylim: Strict = None
+    series: list[Series] = []
+    grid: Grid | None = None
+
+    def draw(self, ax: "Axes | None" = None) -> "Axes":
+        from ppl_gibbs.report.drawing import draw_panel
+
+        return draw_panel(self, ax)
+
+
+class Chains(BaseModel):
+    """A few variables of a NUTS run, as (chain, draw), for ArviZ's plots."""
+
+    posterior: dict[str, Strict]
+    energy: Strict
+
+
+class Figure(BaseModel):
+    name: str
+    caption: str
+    panels: list[Panel] = []
+    chains: Chains | None = None
+
+    def draw(self, axes: Any = None) -> Any:
+        """Draw the panels on the given Matplotlib axes, one each, or on a new figure."""
+        from ppl_gibbs.report.drawing import draw_figure
+
+        return draw_figure(self, axes)
+
+
+class Section(BaseModel):
+    title: str
+    text: str
+    figures: list[Figure] = []
+    tables: list[Table] = []
+
+
+class Report(BaseModel):
+    """Further top-level entries, such as `best` or `peers`, depend on the command."""
+
+    model_config = ConfigDict(extra="allow")
+
+    format: int = FORMAT
+    title: str
+    ok: bool
+    verdict: str
+    summary: list[str] = []
+    headline: list[Table] = []
+    checks: list[Check] = []
+    findings: list[Finding] = []
+    sections: list[Section] = []
+    settings: Strict = {}
+    seeds: Strict = {}
+    versions: dict[str, str] = {}
+    timings: Strict = {}
+
+    @property
+    def passed(self) -> bool:
+        return self.ok
+
+    @property
+    def figures(self) -> dict[str, Figure]:
+        return {figure.name: figure for section in self.sections for figure in section.figures}
+
+    def figure(self, name: str, axes: Any = None) -> Any:
+        """Draw a figure by its name, on the given axes (one for each panel) or on new ones."""
+        if name not in self.figures:
+            raise unknown("figure", name, self.figures)
+        return self.figures[name].draw(axes)
+
+    def to_json(self) -> str:
+        return json.dumps(strict(self.model_dump()), allow_nan=False, ensure_ascii=False)
+
+    def save(self, folder: str | Path) -> None:
+        """Write `report.html`, `results.json`, and each figure as PDF and CSV."""
+        from ppl_gibbs.jobs.runner import Runner
+
+        Runner(folder).publish(self)
+
+    @classmethod
+    def read(cls, folder: str | Path) -> "Report":
+        path = Path(folder) / "results.json"
+        try:
+            stored = json.loads(path.read_bytes())
+            require_format(stored["format"], FORMAT, path)
+            return cls.model_validate(stored)
+        except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged, or is not a ppl-gibbs result. Run its command again.") from error
+
+    def __str__(self) -> str:
+        from ppl_gibbs.report.terminal import render
+
+        return render(self)
+
+    def __repr__(self) -> str:
+        return str(self)

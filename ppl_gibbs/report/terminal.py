@@ -1,0 +1,35 @@
+"""A report as plain text."""
+
+import io
+import shutil
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from ppl_gibbs.report.record import Report, Table
+from ppl_gibbs.report.text import printable, shown
+
+
+def render(report: Report) -> str:
+    text = io.StringIO()
+    width = shutil.get_terminal_size((160, 24)).columns
+    console = Console(file=text, width=width, markup=False, highlight=False, emoji=False, force_jupyter=False)
+    tables = list(report.headline)
+    if report.checks:
+        columns = ["name", "measured", "expected", "tolerance", "status"]
+        tables.append(Table(columns=columns, rows=[[getattr(c, key) for key in columns] for c in report.checks]))
+    if report.findings:
+        tables.append(Table(columns=["claim", "verdict"], rows=[[f.claim, f.verdict] for f in report.findings]))
+    for table in tables:
+        grid = RichTable(title=table.title or None, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
+        for index, column in enumerate(table.columns):
+            is_text = any(isinstance(row[index], str) for row in table.rows)
+            grid.add_column(printable(column), justify="left" if is_text else "right", overflow="fold")
+        for row in table.rows:
+            grid.add_row(*(printable(shown(value)) for value in row))
+        console.print(grid)
+    troubles = [f"{check.name}: {check.detail}" for check in report.checks if check.status != "pass"]
+    for line in [*troubles, report.verdict, *report.summary]:
+        console.print(printable(line), soft_wrap=True)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

@@ -1,0 +1,61 @@
+"""Laplace's approximation at the highest mode, in PyMC's unconstrained space."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pymc as pm
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.cores import one_blas_thread
+from ppl_gibbs.sampling.engine.gaussian import Gaussian
+from ppl_gibbs.sampling.engine.modes import climb
+from ppl_gibbs.sampling.engine.survey import survey
+from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density, Target, combine
+from ppl_gibbs.sampling.translate.graph import snapshot
+from ppl_gibbs.sampling.translate.prior import Prior
+from ppl_gibbs.sampling.translate.reduction import reduced
+
+
+@dataclass(frozen=True)
+class Laplace:
+    """Both are NaN where the density has no smooth peak."""
+
+    log_partition: float
+    """Not divided by the mass of a prior that is not normalised."""
+    log_likelihood: float
+    """At the mode. The rest of `log_partition` is the log Occam factor."""
+
+
+def laplace(model: pm.Model, potentials: dict[str, str] | None = None, seed: int = 0) -> Laplace:
+    rng, weights = np.random.default_rng(seed), np.array([1.0, 1, 1, 0])
+    with one_blas_thread(), np.errstate(all="ignore"):
+        density = Density(reduced(snapshot(model, potentials)))
+        found = survey(density, Prior(density.graph, density.size, rng), weights, rng, None)
+        fit = found.modes.fits[0]
+        values = density.values(fit.gaussian.points(np.vstack([0 * fit.z[:1], fit.z])), found.sites, 1)
+        chart = Gaussian(values[0], np.diag(values.std(axis=0))) if density.is_hierarchical else fit.gaussian
+        target = Target(chart, weights, None, 0)
+        peak = climb(density, target, values[:1], 300)[0][0]
+        for _ in range(20):
+            target = replace(target, chart=replace(target.chart, mean=peak))
+            curvature, wider = (_hessian(density, target, step) for step in (1e-4, 1e-2))
+            if not np.isfinite(curvature + wider).all() or np.linalg.eigvalsh(curvature)[0] <= 0:
+                break
+            centre = density.evaluate(target, np.zeros((1, density.size)), gradient=True)
+            step = np.linalg.solve(curvature, centre.gradient[0])
+            if step @ centre.gradient[0] < 1e-10:
+                log_determinant = np.linalg.slogdet(curvature)[1]
+                # At a kink, the curvature depends on how closely one looks.
+                if abs(log_determinant - np.linalg.slogdet(wider)[1]) > 0.05:
+                    break
+                volume = (density.size * np.log(2 * np.pi) - log_determinant) / 2
+                return Laplace(float(combine(centre.terms, weights)[0] + volume), float(centre.terms[0, LIKELIHOOD]))
+            peak = target.chart.points(step)
+    return Laplace(np.nan, np.nan)
+
+
+def _hessian(density: Density, target: Target, step: float) -> Array:
+    """Minus the Hessian, by central differences of gradients, which needs no further compilation."""
+    offsets = step * np.eye(density.size)
+    down, up = np.split(density.evaluate(target, np.vstack([-offsets, offsets]), gradient=True).gradient, 2)
+    return (down - up + (down - up).T) / (4 * step)
