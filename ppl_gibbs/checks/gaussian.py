@@ -63,6 +63,11 @@ class GaussianSuite(Suite):
         return [self.beta / 4, self.beta * 4]
 
     def assess(self) -> None:
+        self.summary.append(
+            f"A Gaussian regression with n = {self.focus.n} and p = {', '.join(str(p.p) for p in self.problems)} has its "
+            "posterior, KL penalty and evidence in closed form. NUTS and sequential Monte Carlo, given only the PyMC model, "
+            "are tested against them."
+        )
         self._evidence()
         self._posterior()
         self._path()
@@ -271,8 +276,8 @@ class DefaultSuite(GaussianSuite):
         log_rms_se = np.array([stats.sem(square) / (2 * square.mean()) for square in squares])
         centred = np.log(sizes) - np.log(sizes).mean()
         slope, se = centred @ log_rms / (centred @ centred), np.linalg.norm(centred * log_rms_se) / (centred @ centred)
-        threshold = self.judge.threshold(20) + _SLOPE_ALLOWANCE / se
-        self.checks.append(self.judge.near("Theorem 1: the error falls as 1/n", slope, -1.0, se, threshold, 0.07))
+        threshold = self.judge.threshold(MCSE_DOF) + _SLOPE_ALLOWANCE / se
+        self.checks.append(self.judge.near("Theorem 1: the error falls as 1/n", slope, -1.0, se, threshold, 0.05))
         series = [
             Series(label=f"p/n = {r:g}", x=sizes, y=[np.sqrt(np.mean(draws[:, i] ** 2)) for draws in errors], style="points")
             for i, r in enumerate(work.RATIOS)

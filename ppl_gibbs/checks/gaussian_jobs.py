@@ -17,7 +17,7 @@ _MOST_COORDINATES = 1000
 _UNTOUCHED = 100
 FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped constant", "a wrong noise variance")
 RATIOS = (0.5, 1.0, 2.0)
-DRAWS_BY_SIZE = {50: 60, 100: 40, 200: 24, 400: 16, 800: 12}
+DRAWS_BY_SIZE = {50: 200, 100: 120, 200: 80, 400: 50, 800: 30}
 
 
 def faulty_model(problem: Regression, beta: float, fault: str | None) -> Any:

@@ -1,5 +1,6 @@
 """The suite for other likelihoods: SMC and NUTS against quadrature, and simulation-based calibration."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,16 +42,12 @@ def simulated(likelihood: Likelihood, features: Array, intercept: bool, rng: np.
     return Regression(features, likelihood.draw(eta, rng, **parameters), likelihood, **options, **parameters), weights
 
 
-def _changed(problem: Regression, **attributes: Any) -> Regression:
-    copy = problem.narrowed(problem.p)
-    vars(copy).update(attributes)
-    return copy
-
-
 def smc_job(problem: Regression, seed: int, fault: str | None = None) -> dict[str, Any]:
     exact = quadrature(problem)
-    changes = {_FAULTS[1]: {"prior_sd": _PRIOR_SD / np.sqrt(2)}, _FAULTS[2]: {"intercept": False}}.get(fault or "", {})
-    model = _changed(problem, **changes).model(1.1 * problem.n if fault == _FAULTS[0] else None)
+    faulty = copy.copy(problem)
+    faulty.prior_sd /= np.sqrt(2) if fault == _FAULTS[1] else 1
+    faulty.intercept &= fault != _FAULTS[2]
+    model = faulty.model(1.1 * problem.n if fault == _FAULTS[0] else None)
     return as_record(estimate(model, seed)) | {"exact": exact.log_partition, "exact_kl": exact.kl, "grid_error": exact.error}
 
 
@@ -72,10 +69,13 @@ def nuts_job(problem: Regression, seed: int) -> dict[str, Any]:
     return nuts_record(run, {"η[0]": eta[..., 0], "log likelihood": fit}) | {"scores": scores, "fit": mean_with_error(fit)}
 
 
-def calibration_job(problems: list[Regression], truths: list[Array], seed: int) -> dict[str, Any]:
+def calibration_job(likelihood: Likelihood, simulations: int, seed: int, prior_factor: float = 1) -> dict[str, Any]:
     """Where the true weights fall among the posterior's draws: uniformly, if model and sampler are right."""
     ranks, rng = [], np.random.default_rng(seed)
-    for index, (problem, truth) in enumerate(zip(problems, truths, strict=True)):
+    features = rng.normal(0, 2, _CALIBRATION_SHAPE)
+    for index in range(simulations):
+        problem, truth = simulated(likelihood, features, False, rng)
+        problem.prior_sd *= prior_factor
         result = problem.evidence(seed=seed + index, route="fitted")
         draws = np.concatenate([truth[None], problem.predictor(result).coefficients[::8]])
         eta = np.moveaxis(np.tensordot(problem.features, draws, (1, 1)), 0, 1)
@@ -115,12 +115,10 @@ class LikelihoodSuite(Suite):
                 self.add(f"SMC, {name}" + ", shared latent" * intercept, smc_job, problem=problems[name])
             self.add(f"NUTS, {name}", nuts_job, problem=problems[name])
             if likelihood.distribution:
-                features = rng.normal(0, 2, _CALIBRATION_SHAPE)
-                small, truths = zip(*(simulated(likelihood, features, False, rng) for _ in range(self.settings["simulations"])), strict=True)
-                self.add(f"calibration, {name}", calibration_job, problems=small, truths=truths)
+                small = {"likelihood": likelihood, "simulations": self.settings["simulations"]}
+                self.add(f"calibration, {name}", calibration_job, **small)
                 if not any(job.name == "planted, calibration" for job in self.jobs):
-                    narrow = [_changed(problem, prior_sd=_PRIOR_SD / 3) for problem in small]
-                    self.add("planted, calibration", calibration_job, problems=narrow, truths=truths)
+                    self.add("planted, calibration", calibration_job, **small, prior_factor=1 / 3)
         first = next(iter(problems.values()))
         self.faults = _FAULTS[: 2 + first.intercept]
         for fault in self.faults:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ppl_gibbs.checks.judge import verdict
+from ppl_gibbs.checks.judge import FALSE_ALARM_RATE, verdict
 from ppl_gibbs.jobs.fingerprint import versions
 from ppl_gibbs.jobs.runner import Job, Runner, seed_for
 from ppl_gibbs.report.record import Check, Finding, Report, Section, Table
@@ -21,6 +21,7 @@ class Suite(ABC):
     checks: list[Check] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
+    summary: list[str] = field(default_factory=list)
     extras: dict[str, Any] = field(default_factory=dict)
 
     @abstractmethod
@@ -55,6 +56,7 @@ class Suite(ABC):
         return Report(
             title=self.title,
             **verdict(self.checks),
+            summary=[*self.summary, f"Thresholds are set so that correct code fails about one run in {1 / FALSE_ALARM_RATE:,.0f}."],
             checks=self.checks,
             findings=self.findings,
             sections=self.sections,

@@ -14,7 +14,7 @@ type Noise = float | VariancePrior
 
 def psi(x: Any, complement: Any) -> Array:
     """ψ(x) = −log(1 − x) − x, given 1 − x computed separately so that neither end loses digits."""
-    series = sum(np.minimum(x, 0.1) ** k / k for k in range(18, 1, -1))
+    series = np.polyval([*(1 / np.arange(18, 1, -1)), 0, 0], np.minimum(x, 0.1))
     return np.where(x < 0.1, series, -np.log(complement) - x)
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import time
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 # Starting a worker costs seconds, and a single evidence already uses every core.
 _FEWEST_FOR_A_POOL = 5
 _CONNECT_SECONDS = 10
+# The pool replaces a worker whose memory has grown, which loses nothing.
+warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 _ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
 
 

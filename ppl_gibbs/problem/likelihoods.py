@@ -42,6 +42,14 @@ class Likelihood:
         assert self.distribution
         return pm.logp(self.distribution(eta, **parameters), y, warn_rvs=False)
 
+    def identity(self) -> Any:
+        """What the functions compute, which their names would not tell."""
+        import pytensor.tensor as pt
+
+        parameters = {name: pt.scalar() for name in self.parameters}
+        eta, y = pt.matrix() if self.per_class else pt.vector(), pt.lvector() if self.per_class else pt.vector()
+        return self.name, dict(self.parameters), self.log_density(eta, y, **parameters)
+
     def evaluate(self, eta: Array, y: Array, **parameters: Any) -> Array:
         """`log_density` for NumPy arrays that broadcast together."""
         import pytensor.tensor as pt
@@ -78,7 +86,7 @@ def interpreted(inputs: list[Any], outputs: Any, rng: np.random.Generator | None
     from pytensor.compile.mode import Mode
 
     mode = Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt", "cxx_only")
-    return compile_function(inputs, outputs, random_seed=rng or 0, mode=mode, on_unused_input="ignore")
+    return compile_function(inputs, outputs, random_seed=int(rng.integers(2**62)) if rng else 0, mode=mode, on_unused_input="ignore")
 
 
 def resolve(likelihood: "str | Likelihood", link: str | None = None) -> Likelihood:

@@ -1,7 +1,9 @@
 """Panels on Matplotlib axes, and ArviZ's diagnostic plots."""
 
+import io
 import textwrap
 import warnings
+from functools import partial
 from typing import Any
 
 import matplotlib as mpl
@@ -47,7 +49,8 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
                 ax.set(**{name: scale})
                 # The usual logarithmic labels are mathematical text, which is off to keep users' names plain.
                 axis.set_major_formatter("{x:g}")
-                axis.set_minor_formatter(mpl.ticker.LogFormatter(minor_thresholds=(1, 0.4)))
+                low, high = axis.get_view_interval()
+                axis.set_minor_formatter(_minor_label if 0 < high < 50 * low else "")
         if panel.ylim:
             ax.set_ylim(panel.ylim)
         if any(series.label for series in panel.series):
@@ -55,10 +58,14 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def _minor_label(value: float, _: int) -> str:
+    return f"{value:g}" if f"{value:e}"[0] in "25" else ""
+
+
 def _draw_series(ax: Axes, series: Series, colour: str) -> None:
     y, low, high = (np.array(values, float) for values in (series.y, series.low, series.high))
     is_named = any(isinstance(value, str) for value in series.x)
-    x = ["\n".join(textwrap.wrap(name, 16)) for name in series.x] if is_named else np.array(series.x, float)
+    x = ["\n".join(textwrap.wrap(name, 22)) for name in series.x] if is_named else np.array(series.x, float)
     common: dict[str, Any] = {"color": colour, "label": series.label or None}
     if series.style == "points":
         errors = np.abs([y - low, high - y]) if len(low) else None
@@ -74,7 +81,7 @@ def _draw_series(ax: Axes, series: Series, colour: str) -> None:
         if len(low):
             ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     if is_named and len(x) > 4:
-        ax.tick_params(axis="x", labelrotation=90 if len(x) > 7 else 40)
+        ax.tick_params(axis="x", labelrotation=35, labelrotation_mode="xtick")
 
 
 def draw_figure(figure: Figure, axes: Any = None) -> Any:
@@ -102,8 +109,6 @@ def _axes(figure: Figure, new_canvas: Any) -> Any:
 
 def pictures(figure: Figure, formats: tuple[str, ...]) -> list[dict[str, bytes]]:
     """Each of the figure's pictures, in each format."""
-    import io
-
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         canvases = _diagnostics(figure.chains) if figure.chains else [draw_figure(figure, _axes(figure, Canvas))[0].figure]
@@ -125,9 +130,10 @@ def _diagnostics(chains: Chains) -> list[Any]:
     posterior = {name: np.array(draws, float) for name, draws in chains.posterior.items()}
     tree = az.from_dict({"posterior": posterior, "sample_stats": {"energy": np.array(chains.energy, float)}})
     canvases = []
-    for plot in (az.plot_trace, az.plot_rank, az.plot_energy):
+    # The rank plot's test assumes independent draws.
+    for plot in (az.plot_trace, partial(az.plot_rank, thin=True), az.plot_energy):
         options = {"figsize": (11.5, 2.6), "layout": "constrained"}
-        with plt.ioff():
+        with plt.ioff(), warnings.catch_warnings(action="ignore", category=FutureWarning):
             canvases.append(plot(tree, backend="matplotlib", figure_kwargs=options).viz["figure"].item())
         plt.close(canvases[-1])
     return canvases

@@ -9,12 +9,10 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.scalar import Mul
 
 from ppl_gibbs.sampling.translate.graph import ModelGraph, shape_of
-from ppl_gibbs.sampling.translate.reduction import users_of
+from ppl_gibbs.sampling.translate.reduction import OBSERVATIONS_PER_WEIGHT, users_of
 from ppl_gibbs.sampling.translate.scales import ON_THE_LINE, family, location_and_scale, parameters
 
 _MOST_SHARED = 32
-# The noise scale makes a funnel only when the weights are enough to explain much of the data.
-_OBSERVATIONS_PER_WEIGHT = 5
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ def find_hierarchy(graph: ModelGraph) -> Hierarchy:
         is_weights = family(rv) == "normal" and sizes[name] > 1
         gain = _gain(rv, users) if is_weights else one
         has_gain = usable(name, gain)
-        has_noise = is_weights and sizes[name] * _OBSERVATIONS_PER_WEIGHT >= observations and usable(name, noise)
+        has_noise = is_weights and sizes[name] * OBSERVATIONS_PER_WEIGHT >= observations and usable(name, noise)
         # A positive latent is sampled by its logarithm, where a random scale is a random location.
         has_scale = graph.parents([scale]) or (graph.transforms[name] is not None and graph.parents([location]))
         if has_gain or has_noise or has_scale:

@@ -20,8 +20,8 @@ from ppl_gibbs.arrays import Array
 from ppl_gibbs.sampling.translate.graph import ModelGraph, shape_of, value_of
 from ppl_gibbs.sampling.translate.scales import family, parameters
 
-# Beyond this many observations per weight, rotating the weights gains nothing over the Gaussian fit.
-_ROWS_PER_WEIGHT = 5
+# Beyond this many observations per weight, an unknown noise scale makes no funnel.
+OBSERVATIONS_PER_WEIGHT = 5
 
 
 def users_of(graph: ModelGraph) -> dict[Variable, list[Apply]]:
@@ -72,7 +72,8 @@ def _reduce(graph: ModelGraph, name: str) -> ModelGraph:
     shared_scale = all(scale.type.broadcastable)
     if not shared_scale and not (_is_fixed(scale) and all(scale.type.broadcastable[1:])):
         return graph
-    if width * (1 if len(graph.latents) == 1 else _ROWS_PER_WEIGHT) <= rows:
+    # With few weights nothing is saved, but the rotation makes them independent, which straightens funnels.
+    if _is_fixed(scale) and width * (1 if len(graph.latents) == 1 else OBSERVATIONS_PER_WEIGHT) <= rows:
         return graph
     features = value_of(product.inputs[0]).astype(float)
     stretch = np.ones((width, 1)) if shared_scale else value_of(scale).reshape(width, 1)

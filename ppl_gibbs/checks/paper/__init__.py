@@ -1,0 +1,1 @@
+"""The suite that reproduces the paper. Each topic has `plan` and `assess`."""

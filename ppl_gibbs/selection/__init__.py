@@ -1,0 +1,1 @@
+"""Choosing a model for a table by its evidence."""

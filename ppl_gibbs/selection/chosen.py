@@ -1,0 +1,159 @@
+"""The model that `select` chose: it predicts, becomes a PyMC model, and is saved whole."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from ppl_gibbs import files
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.cores import one_blas_thread
+from ppl_gibbs.errors import InputError
+from ppl_gibbs.problem.prediction import Predictor, tails
+from ppl_gibbs.report.record import Check
+from ppl_gibbs.selection import sampled
+from ppl_gibbs.selection.candidates import Candidate, Design, random_map
+from ppl_gibbs.selection.cells import Columns
+from ppl_gibbs.selection.encoding import Encoder, encode_all
+from ppl_gibbs.selection.gaussian import GaussianFit
+
+FORMAT = 1
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(eq=False, repr=False)
+class ChosenModel:
+    kind: str
+    activation: str
+    width: int
+    likelihood: str
+    log_evidence: float
+    """The mean over draws of the features, by which it was ranked."""
+    se: float
+    draw_log_evidence: float
+    """With the one draw that this model keeps: that nearest to the mean."""
+    draw_se: float
+    reasons: list[str]
+    copies: int
+    encoders: list[Encoder]
+    target: Encoder
+    arrays: dict[str, Array] = field(default_factory=dict)
+    """The training data, the features' weights, and any posterior draws."""
+
+    @property
+    def name(self) -> str:
+        return Candidate(self.kind, self.activation, self.width).name
+
+    @property
+    def reliable(self) -> bool:
+        return not self.reasons
+
+    @cached_property
+    def _design(self) -> Design:
+        candidate = Candidate(self.kind, self.activation, self.width)
+        if features := random_map(candidate, self.arrays["inputs"], 0):
+            # Stored, not drawn again from a seed, as NumPy's streams may change.
+            features.weights, features.offsets = self.arrays["feature_weights"], self.arrays["feature_offsets"]
+        return Design(candidate, self.arrays["inputs"], features)
+
+    @cached_property
+    def gaussian(self) -> GaussianFit:
+        with one_blas_thread():
+            return GaussianFit(self._design.training, self.arrays["y"], self.copies)
+
+    @cached_property
+    def _sampled(self) -> tuple[Predictor, dict[str, Any]]:
+        likelihood = sampled.in_own_units(self.likelihood, self.target)
+        drawn = {name: self.arrays[name] for name in likelihood.parameters if name in self.arrays}
+        fixed = {name: value for name, value in likelihood.parameters.items() if name not in drawn}
+        return Predictor(likelihood, self.arrays["coefficients"], drawn), fixed
+
+    def _inputs(self, columns: Columns) -> Array:
+        if not len(columns.index):
+            raise InputError("There are no rows to predict.")
+        return encode_all(self.encoders, [encoder.read(columns) for encoder in self.encoders], len(columns.index))
+
+    def predict(self, frame: pd.DataFrame, level: float = 0.9) -> pd.DataFrame:
+        """For each row, the mean and central interval of its target, or each class's probability.
+
+        A row with a missing input gets no prediction, and a `note` that says so.
+        """
+        tails(level)
+        columns = Columns(frame)
+        inputs = self._inputs(columns)
+        complete = np.isfinite(inputs).all(axis=1)
+        if not complete.any():
+            raise InputError("Every row has a missing cell in a column that the model needs.")
+        table = self.predict_encoded(inputs[complete], level).set_axis(np.flatnonzero(complete))
+        table = table.reindex(range(len(inputs))).set_axis(columns.index)
+        if not complete.all():
+            table["note"] = np.where(complete, "", "an input is missing")
+        return table if self.reliable else table.assign(reliable=False)
+
+    def predict_encoded(self, inputs: Array, level: float = 0.9) -> pd.DataFrame:
+        rng, chunks = np.random.default_rng(0), np.array_split(inputs, 1 + len(inputs) // _ROWS_AT_ONCE)
+        return pd.concat([self._summary(self._design(chunk), level, rng) for chunk in chunks], ignore_index=True)
+
+    def _summary(self, features: Array, level: float, rng: np.random.Generator) -> pd.DataFrame:
+        if self.likelihood == "normal":
+            return self.gaussian.summary(features, level)
+        (predictor, fixed), design = self._sampled, np.insert(features, 0, 1, axis=1)
+        if not self.target.levels:
+            return predictor.summary(design, fixed, level, rng)
+        probabilities = predictor.probabilities(design, len(self.target.levels))
+        table = pd.DataFrame(probabilities, columns=[f"P({label})" for label in self.target.levels])
+        table.insert(0, "prediction", np.array(self.target.levels, object)[probabilities.argmax(axis=1)])
+        return table
+
+    def log_density(self, frame: pd.DataFrame) -> pd.Series:
+        """The log predictive density, or probability, of each row's target; NaN where a cell is missing."""
+        columns = Columns(frame)
+        inputs, response = self._inputs(columns), self.target.read(columns)
+        y = self.target.codes(response) if self.target.levels else response.to_numpy()
+        complete = np.isfinite(inputs).all(axis=1) & response.notna().to_numpy()
+        features, result = self._design(inputs[complete]), np.full(len(y), np.nan)
+        if self.likelihood == "normal":
+            result[complete] = self.gaussian.log_density(features, y[complete])
+        else:
+            predictor, fixed = self._sampled
+            result[complete] = predictor.log_density(np.insert(features, 0, 1, axis=1), y[complete], fixed)
+        return pd.Series(result, columns.index)
+
+    def model(self) -> Any:
+        """A `pm.Model` of the target in its own units, whose evidence is `draw_log_evidence`."""
+        if self.likelihood == "normal":
+            return self.gaussian.model()
+        return sampled.regression(self._design.training, self.arrays["y"], self.likelihood, self.target).model()
+
+    def check(self, seed: int = 0) -> Check:
+        """Sample `model()` and hold its evidence against the one that the search found."""
+        from ppl_gibbs.checks.judge import Judge
+        from ppl_gibbs.sampling.api import evidence
+
+        run = evidence(self.model(), seed=seed).to_dict()
+        return Judge(1).estimate("the chosen model's evidence, sampled afresh", run, "log_partition", self.draw_log_evidence, self.draw_se)
+
+    def save(self, path: str | Path) -> None:
+        """Write a netCDF file that `pg.load` reads. It holds the encoded training rows."""
+        files.write(path, self.to_bytes())
+
+    def to_bytes(self) -> bytes:
+        stored = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "arrays"}
+        variables = {name: ([f"{name}_{axis}" for axis in range(array.ndim)], array) for name, array in self.arrays.items()}
+        attributes = {"format": FORMAT, "kind": "chosen model", "model": json.dumps(stored, default=asdict)}
+        return bytes(xr.Dataset(variables, attrs=attributes).to_netcdf(engine="h5netcdf"))
+
+    @classmethod
+    def from_tree(cls, tree: xr.DataTree) -> "ChosenModel":
+        stored = json.loads(tree.attrs["model"])
+        stored |= {"encoders": [Encoder(**encoder) for encoder in stored["encoders"]], "target": Encoder(**stored["target"])}
+        return cls(**stored, arrays={str(name): array.values for name, array in tree.data_vars.items()})
+
+    def __repr__(self) -> str:
+        doubt = "" if self.reliable else ", NOT RELIABLE"
+        return f"ChosenModel({self.name}, {self.likelihood}, target {self.target.name!r}, log evidence {self.log_evidence:.2f} ± {self.se:.2f}{doubt})"
