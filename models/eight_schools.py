@@ -24,6 +24,8 @@ def log_evidence(centred=False):
     """Given tau the data are multivariate normal, which leaves one integral."""
 
     def joint(tau):
-        return stats.halfcauchy.pdf(tau, scale=5) * stats.multivariate_normal.pdf(EFFECTS, cov=25 + np.diag(ERRORS**2 + tau**2))
+        return stats.halfcauchy.pdf(tau, scale=5) * stats.multivariate_normal.pdf(
+            EFFECTS, cov=25 + np.diag(ERRORS**2 + tau**2)
+        )
 
     return np.log(integrate.quad(joint, 0, 500, epsabs=0)[0])

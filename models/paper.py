@@ -4,7 +4,9 @@ import ppl_gibbs as pg
 
 
 def problem(n=200, p=400, d=400, ridge=0.005, noise_variance=0.1, activation="relu", seed=0):
-    experiment = pg.Experiment(p, d=d, activation=activation, standardise=True, noise_variance=noise_variance, seed=seed)
+    experiment = pg.Experiment(
+        p, d=d, activation=activation, standardise=True, noise_variance=noise_variance, seed=seed
+    )
     return pg.Regression(*experiment.sample(n), ridge=ridge, noise_sd=experiment.noise_sd)
 
 

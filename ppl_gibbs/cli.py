@@ -16,12 +16,24 @@ from ppl_gibbs.report.text import printable
 if TYPE_CHECKING:
     from ppl_gibbs.report.record import Report
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
+)
 
 DEFAULT_FOLDER = Path("ppl-gibbs-report")
-Out = Annotated[Path, Option(metavar="DIR", help="The folder for report.html, results.json and finished jobs.")]
-Settings = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting of the suite, or an argument of the model's build().")]
-Roles = Annotated[list[str] | None, Option("--potential", metavar="NAME=ROLE", help="A Potential's role: prior or likelihood.")]
+Out = Annotated[
+    Path, Option(metavar="DIR", help="The folder for report.html, results.json and finished jobs.")
+]
+Settings = Annotated[
+    list[str] | None,
+    Option(
+        "--set", metavar="KEY=VALUE", help="A setting of the suite, or an argument of the model's build()."
+    ),
+]
+Roles = Annotated[
+    list[str] | None,
+    Option("--potential", metavar="NAME=ROLE", help="A Potential's role: prior or likelihood."),
+]
 Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
 TargetSe = Annotated[float, Option(help="The largest standard error to accept, in nats.")]
 Budget = Annotated[int | None, Option(help="Gradient evaluations after which no more work is started.")]
@@ -36,7 +48,9 @@ def _print_version(asked: bool) -> None:
 
 
 @app.callback()
-def _(version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False) -> None:
+def _(
+    version: Annotated[bool, Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
     """Marginal likelihoods for PyMC models, with error bars that are checked.
 
     Exit status: 0 all is well; 1 a check did not pass or an answer is not reliable; 2 bad input.
@@ -45,7 +59,9 @@ def _(version: Annotated[bool, Option("--version", callback=_print_version, help
 
 @app.command()
 def validate(
-    what: Annotated[str, Argument(metavar="[SUITE | STUDY.toml | MODEL.py]", help="Suites: default, likelihoods, paper.")] = "default",
+    what: Annotated[
+        str, Argument(metavar="[SUITE | STUDY.toml | MODEL.py]", help="Suites: default, likelihoods, paper.")
+    ] = "default",
     out: Out = DEFAULT_FOLDER,
     n: Annotated[int | None, Option(help="Observations.")] = None,
     d: Annotated[int | None, Option(help="Inputs.")] = None,
@@ -53,7 +69,9 @@ def validate(
     ridge: Annotated[float | None, Option(help="The paper's lambda.")] = None,
     noise_variance: Annotated[float | None, Option(help="The paper's sigma squared.")] = None,
     activation: Annotated[str | None, Option(help="quadratic, relu, sigmoid or tanh.")] = None,
-    likelihood: Annotated[list[str] | None, Option(metavar="NAME|FILE.py", help="For the likelihoods suite; repeatable.")] = None,
+    likelihood: Annotated[
+        list[str] | None, Option(metavar="NAME|FILE.py", help="For the likelihoods suite; repeatable.")
+    ] = None,
     seed: Annotated[int | None, Option()] = None,
     settings: Settings = None,
     potential: Roles = None,
@@ -63,8 +81,19 @@ def validate(
     """Check the samplers against exact answers, and write a report."""
     from ppl_gibbs.checks.study import validate
 
-    given = {"n": n, "d": d, "ridge": ridge, "noise_variance": noise_variance, "activation": activation, "seed": seed}
-    given |= {"widths": widths and _values(widths), "likelihoods": likelihood, "potentials": _pairs(potential) or None}
+    given = {
+        "n": n,
+        "d": d,
+        "ridge": ridge,
+        "noise_variance": noise_variance,
+        "activation": activation,
+        "seed": seed,
+    }
+    given |= {
+        "widths": widths and _values(widths),
+        "likelihoods": likelihood,
+        "potentials": _pairs(potential) or None,
+    }
     chosen = _pairs(settings) | {key: value for key, value in given.items() if value is not None}
     for key in {"what", "out", "workers", "scheduler", "progress"} & set(chosen):
         raise InputError(f"{key} cannot be given with --set.")
@@ -74,7 +103,9 @@ def validate(
 @app.command()
 def evidence(
     model: Annotated[Path, Argument(metavar="MODEL.py", help="A file that defines build().")],
-    out: Annotated[Path | None, Option(metavar="DIR", help="Write a report, and the result as evidence.nc.")] = None,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Write a report, and the result as evidence.nc.")
+    ] = None,
     settings: Settings = None,
     potential: Roles = None,
     seed: Seed = 0,
@@ -90,7 +121,9 @@ def evidence(
     file, arguments, runner = ModelFile(model), _pairs(settings), Runner(out, progress=True)
     roles = file.potentials | _pairs(potential)
     with runner.session():
-        result = evidence(file.build(arguments), seed=seed, target_se=target_se, budget=budget, path=path, potentials=roles)
+        result = evidence(
+            file.build(arguments), seed=seed, target_se=target_se, budget=budget, path=path, potentials=roles
+        )
         print(printable(repr(result)))
         if runner.folder:
             from ppl_gibbs.model_reports import evidence_report
@@ -106,7 +139,9 @@ def compare(
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a report, and keep finished jobs.")] = None,
     settings: Settings = None,
     potential: Roles = None,
-    prior_scales: Annotated[str, Option(metavar="S,S,...", help="Repeat with the priors' scales multiplied by these.")] = "",
+    prior_scales: Annotated[
+        str, Option(metavar="S,S,...", help="Repeat with the priors' scales multiplied by these.")
+    ] = "",
     seed: Seed = 0,
     target_se: TargetSe = 0.1,
     budget: Budget = None,
@@ -130,13 +165,24 @@ def select(
     table: Annotated[Path, Argument(metavar="TABLE", help="A CSV, TSV, Parquet or Excel file.")],
     target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     out: Out = DEFAULT_FOLDER,
-    drop: Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out; repeatable.")] = None,
-    categorical: Annotated[list[str] | None, Option(metavar="COLUMN", help="Treat a column's values as categories; repeatable.")] = None,
-    likelihood: Annotated[str | None, Option(help="normal, student_t, laplace, bernoulli, categorical, poisson or negative_binomial.")] = None,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark, where the file is ambiguous.")] = None,
+    drop: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Leave a column out; repeatable.")
+    ] = None,
+    categorical: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Treat a column's values as categories; repeatable.")
+    ] = None,
+    likelihood: Annotated[
+        str | None,
+        Option(help="normal, student_t, laplace, bernoulli, categorical, poisson or negative_binomial."),
+    ] = None,
+    decimal: Annotated[
+        str | None, Option(metavar=".|,", help="The decimal mark, where the file is ambiguous.")
+    ] = None,
     sheet: Annotated[str | None, Option(help="The sheet of an Excel file.")] = None,
     encoding: Annotated[str, Option(help="The text encoding, such as cp1252 or utf-16.")] = "utf-8-sig",
-    check: Annotated[bool, Option("--check", help="Check the chosen model's evidence by an independent sampled run.")] = False,
+    check: Annotated[
+        bool, Option("--check", help="Check the chosen model's evidence by an independent sampled run.")
+    ] = False,
     seed: Seed = 0,
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -146,8 +192,15 @@ def select(
     from ppl_gibbs.selection.reading import read_table
 
     frame = read_table(table, sheet=sheet, encoding=encoding, decimal=decimal)
-    options: dict[str, Any] = {"drop": drop or (), "categorical": categorical or (), "likelihood": likelihood, "check": check}
-    selection = select(frame, target, seed=seed, out=out, workers=workers, scheduler=scheduler, progress=True, **options)
+    options: dict[str, Any] = {
+        "drop": drop or (),
+        "categorical": categorical or (),
+        "likelihood": likelihood,
+        "check": check,
+    }
+    selection = select(
+        frame, target, seed=seed, out=out, workers=workers, scheduler=scheduler, progress=True, **options
+    )
     _finish(selection.report, out)
 
 
@@ -155,7 +208,10 @@ def select(
 def predict(
     model: Annotated[Path, Argument(metavar="MODEL.nc", help="The model that select saved, or its folder.")],
     table: Annotated[Path, Argument(metavar="TABLE", help="New rows, with the same columns.")],
-    out: Annotated[Path | None, Option(metavar="FILE.csv", help="A new file for the predictions; by default they are printed.")] = None,
+    out: Annotated[
+        Path | None,
+        Option(metavar="FILE.csv", help="A new file for the predictions; by default they are printed."),
+    ] = None,
     level: Annotated[float, Option(help="The probability inside each interval.")] = 0.9,
     decimal: Annotated[str | None, Option(metavar=".|,")] = None,
     sheet: Annotated[str | None, Option()] = None,
@@ -172,7 +228,9 @@ def predict(
     chosen = load(model / "model.nc" if model.is_dir() else model)
     if not hasattr(chosen, "predict"):
         raise InputError(f"{model} holds an evidence, not a model from select.")
-    predictions = chosen.predict(read_table(table, sheet=sheet, encoding=encoding, decimal=decimal), level=level)
+    predictions = chosen.predict(
+        read_table(table, sheet=sheet, encoding=encoding, decimal=decimal), level=level
+    )
     text = predictions.map(spreadsheet_safe).rename(columns=spreadsheet_safe).to_csv(index_label="row")
     if out:
         files.write(out, text)
@@ -182,7 +240,9 @@ def predict(
 
 
 @app.command()
-def report(folder: Annotated[Path, Argument(metavar="DIR", help="A folder that holds results.json.")]) -> None:
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A folder that holds results.json.")],
+) -> None:
     """Render the report again from stored results."""
     from ppl_gibbs.report.record import Report
 

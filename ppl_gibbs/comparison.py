@@ -36,12 +36,17 @@ def compare(
     results = {name: model for name, model in models.items() if isinstance(model, Evidence)}
     calls = {name: _call(model, potentials, options) for name, model in models.items() if name not in results}
     _require_comparable(
-        results | {name: Estimation(call["model"], potentials=call["potentials"], beta=call.get("beta")) for name, call in calls.items()}
+        results
+        | {
+            name: Estimation(call["model"], potentials=call["potentials"], beta=call.get("beta"))
+            for name, call in calls.items()
+        }
     )
     jobs = [Job(str(name), _estimated_row, call | {"loo": loo}) for name, call in calls.items()]
     rows = (runner or Runner()).run(jobs)
     table = pd.DataFrame(
-        [_row(results[name], loo) if name in results else rows[str(name)] for name in models], index=list(models)
+        [_row(results[name], loo) if name in results else rows[str(name)] for name in models],
+        index=list(models),
     )
     if prior_probabilities is not None and set(prior_probabilities) != set(models):
         raise InputError("prior_probabilities must name exactly the models compared.")
@@ -52,7 +57,10 @@ def compare(
 def _call(model: Any, potentials: Mapping[str, str] | None, options: dict[str, Any]) -> dict[str, Any]:
     model = model.model() if hasattr(model, "sweep_widths") else model
     own = {potential.name for potential in getattr(model, "potentials", [])}
-    return options | {"model": model, "potentials": {name: role for name, role in (potentials or {}).items() if name in own}}
+    return options | {
+        "model": model,
+        "potentials": {name: role for name, role in (potentials or {}).items() if name in own},
+    }
 
 
 def _require_comparable(candidates: dict[str, Any]) -> None:
@@ -78,7 +86,9 @@ def _estimated_row(loo: bool, **call: Any) -> dict[str, Any]:
 def _row(result: Evidence, loo: bool) -> dict[str, Any]:
     notes = [*result.reasons, *result.notes]
     if result.is_loss:
-        notes.append("Its likelihood is a Potential or a loss: only if that is a normalised density of the same data is this a Bayes factor.")
+        notes.append(
+            "Its likelihood is a Potential or a loss: only if that is a normalised density of the same data is this a Bayes factor."
+        )
     row = {"log_evidence" if result.is_bayesian else "log_partition": result.log_partition}
     row |= {name: getattr(result, name) for name in ("se", "reliable", "fit", "kl", "kl_se", "bic_plus")}
     return row | (leave_one_out(result) if loo else {}) | {"notes": " ".join(notes)}
@@ -122,11 +132,20 @@ def prior_sensitivity(
         for name, model in models.items()
         for scale in [positive("A scale", scale) for scale in scales]
     }
-    _require_comparable({name: Estimation(call["model"], potentials=call["potentials"]) for (name, _), call in calls.items()})
-    jobs = [Job(f"{name} at scale {scale!r}", _estimated_row, call | {"loo": False}) for (name, scale), call in calls.items()]
+    _require_comparable(
+        {name: Estimation(call["model"], potentials=call["potentials"]) for (name, _), call in calls.items()}
+    )
+    jobs = [
+        Job(f"{name} at scale {scale!r}", _estimated_row, call | {"loo": False})
+        for (name, scale), call in calls.items()
+    ]
     rows = (runner or Runner()).run(jobs).values()
-    table = pd.DataFrame([{"model": name, "scale": scale} | row for (name, scale), row in zip(calls, rows, strict=True)])
-    table.insert(5, "rank", table.groupby("scale")[table.columns[2]].rank(ascending=False, method="min").astype(int))
+    table = pd.DataFrame(
+        [{"model": name, "scale": scale} | row for (name, scale), row in zip(calls, rows, strict=True)]
+    )
+    table.insert(
+        5, "rank", table.groupby("scale")[table.columns[2]].rank(ascending=False, method="min").astype(int)
+    )
     return table
 
 

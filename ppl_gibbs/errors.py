@@ -27,7 +27,9 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not on offer, with the nearest one that is."""
     choices = list(known)
     nearest = difflib.get_close_matches(str(name), choices, n=1, cutoff=0.5)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices[:30]) or 'none'}."
+    hint = (
+        f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices[:30]) or 'none'}."
+    )
     return InputError(f"Unknown {kind} {name!r}. {hint}")
 
 

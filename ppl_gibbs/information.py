@@ -51,7 +51,10 @@ def criteria(
         result = evidence(model, seed=seed, **options)
         named = {row.criterion for row in rows}
         n, sampled = result.n, _sampled_rows(model, result, options | {"seed": seed})
-        rows += [row._replace(criterion=f"{row.criterion} (sampled)") if row.criterion in named else row for row in sampled]
+        rows += [
+            row._replace(criterion=f"{row.criterion} (sampled)") if row.criterion in named else row
+            for row in sampled
+        ]
     if problem:
         rows += _classical_rows(problem, rows[0].total)
     table = pd.DataFrame(rows).set_index("criterion")
@@ -66,15 +69,30 @@ def _exact_rows(problem: Regression, feature_map: RandomFeatures | None, seed: i
     yield _Row("BIC+ fit", n * exact.expected_risk, note="the posterior mean of the loss")
     yield _Row("BIC+ KL", exact.kl)
     yield _Row("BIC+ l2 term", n * exact.l2_term, note="the part of the KL due to the mean")
-    yield _Row("BIC+ covariance term", n * exact.covariance_term, note="the part of the KL due to the covariance")
+    yield _Row(
+        "BIC+ covariance term", n * exact.covariance_term, note="the part of the KL due to the covariance"
+    )
     if feature_map:
         error = n * (float(covariance_limit(problem, problem.p, n, feature_map)) - exact.covariance_term)
-        yield _Row("BIC+ asymptotic", total + error, error=error, note="with Lemma 3's limit for this activation")
+        yield _Row(
+            "BIC+ asymptotic", total + error, error=error, note="with Lemma 3's limit for this activation"
+        )
     yield _Row("AIC+", n * exact.aic_plus, note="exact Gibbs leave-one-out")
     if isinstance(problem.conjugate.noise, float):
         drawn = n * float(exact.risk(exact.draw(1, seed))[0]) + exact.kl
-        yield _Row("BIC+ at one draw", drawn, n * np.sqrt(exact.risk_variance), drawn - total, note="as the paper writes it")
-        yield _Row("BIC-", n * exact.bic_minus, error=n * exact.bic_minus - total, note="equal to BIC+ when both are exact")
+        yield _Row(
+            "BIC+ at one draw",
+            drawn,
+            n * np.sqrt(exact.risk_variance),
+            drawn - total,
+            note="as the paper writes it",
+        )
+        yield _Row(
+            "BIC-",
+            n * exact.bic_minus,
+            error=n * exact.bic_minus - total,
+            note="equal to BIC+ when both are exact",
+        )
         occam = exact.l2_term * n + (exact.dof / 2 + n * exact.covariance_term)
         laplace = n * float(exact.risk(exact.mean)) + occam
         yield _Row("Laplace", laplace, error=laplace - total, note="exact for this model")
@@ -87,7 +105,9 @@ def _sampled_rows(model: Any, result: Any, options: dict[str, Any]) -> Iterator[
     from ppl_gibbs.sampling.predictive_fit import MOST_WAIC_VARIANCE, leave_one_out, waic
 
     total, n, sound = -result.log_evidence, result.n, result.reliable
-    yield _Row("BIC+", total, result.se, valid=sound, note=" ".join(result.reasons) or "minus the log evidence")
+    yield _Row(
+        "BIC+", total, result.se, valid=sound, note=" ".join(result.reasons) or "minus the log evidence"
+    )
     yield _Row("BIC+ fit", -result.fit, result.fit_se, valid=sound, note="the posterior mean of the loss")
     yield _Row("BIC+ KL", result.kl, result.kl_se, valid=sound)
     size = result.diagnostics["dimensions"]
@@ -95,9 +115,18 @@ def _sampled_rows(model: Any, result: Any, options: dict[str, Any]) -> Iterator[
         peak = laplace(model, options.get("potentials"), options["seed"])
         approximate = result.diagnostics["log_prior_mass"] - peak.log_partition
         is_close = sound and abs(approximate - total) <= _MOST_LAPLACE_ERROR
-        note = "the density has no smooth peak" if np.isnan(approximate) else f"off by {approximate - total:.2g} nats"
+        note = (
+            "the density has no smooth peak"
+            if np.isnan(approximate)
+            else f"off by {approximate - total:.2g} nats"
+        )
         yield _Row("Laplace", approximate, 0.0, approximate - total, is_close, note)
-        yield _Row("Laplace Occam factor", approximate + peak.log_likelihood, valid=is_close, note="minus its logarithm")
+        yield _Row(
+            "Laplace Occam factor",
+            approximate + peak.log_likelihood,
+            valid=is_close,
+            note="minus its logarithm",
+        )
     if n > 1:
         warm = evidence(model, **options | {"beta": n / np.log(n), "posterior": None})
         value, is_large = -warm.fit * np.log(n), n >= _OBSERVATIONS_PER_PARAMETER * size
@@ -107,16 +136,31 @@ def _sampled_rows(model: Any, result: Any, options: dict[str, Any]) -> Iterator[
         note = f"largest pointwise variance {variance:.2g}; the limit is {MOST_WAIC_VARIANCE}"
         yield _Row("WAIC", -elpd, np.nan, valid=sound and variance <= MOST_WAIC_VARIANCE, note=note)
         loo = leave_one_out(result)
-        yield _Row("LOO", -loo["elpd_loo"], np.nan, valid=loo["loo_reliable"], note=f"largest Pareto k {loo['pareto_k']:.2f}")
+        yield _Row(
+            "LOO",
+            -loo["elpd_loo"],
+            np.nan,
+            valid=loo["loo_reliable"],
+            note=f"largest Pareto k {loo['pareto_k']:.2f}",
+        )
 
 
 def _classical_rows(problem: Regression, total: float) -> list[_Row]:
     fit, n = problem.classical(), problem.n
     is_large = n >= _OBSERVATIONS_PER_PARAMETER * fit.k
-    note = f"undefined: {fit.undefined}" if fit.undefined else f"k = {fit.k}, n = {n}" if is_large else _too_few(n, fit.k)
+    note = (
+        f"undefined: {fit.undefined}"
+        if fit.undefined
+        else f"k = {fit.k}, n = {n}"
+        if is_large
+        else _too_few(n, fit.k)
+    )
     valid = is_large and not fit.undefined
     scale = "" if fit.undefined else f"; {fit.bic_deviance:.6f} on the -2 log L scale"
-    return [_Row("AIC", n * fit.aic, valid=valid, note=note), _Row("BIC", n * fit.bic, 0.0, n * fit.bic - total, valid, note + scale)]
+    return [
+        _Row("AIC", n * fit.aic, valid=valid, note=note),
+        _Row("BIC", n * fit.bic, 0.0, n * fit.bic - total, valid, note + scale),
+    ]
 
 
 def _too_few(n: int, k: int) -> str:

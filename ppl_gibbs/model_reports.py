@@ -35,21 +35,39 @@ def evidence_report(result: Evidence, file: ModelFile, settings: dict[str, Any])
             title="How it was estimated",
             text="Independent runs of sequential Monte Carlo give the estimate and its error. Their agreement alone cannot reveal "
             "a missed mode, so the verdict also rests on a search from many starts and on particles tempered from the prior.",
-            figures=[Figure(name="runs", caption="Z is averaged over the replicates, not log Z.", panels=panels)],
+            figures=[
+                Figure(name="runs", caption="Z is averaged over the replicates, not log Z.", panels=panels)
+            ],
             tables=[Table.from_rows([diagnostics])],
         )
     ]
     if "posterior" in result.posterior.children:
-        sections.append(Section(title="The posterior", text=f"Up to {_MOST_SUMMARY_ROWS} quantities, from SMC's draws.", tables=[_summary(result)]))
-    verdict = f"{name.replace('_', ' ')} {with_error(result.log_partition, result.se)}: " + ("reliable." if result.reliable else "NOT RELIABLE.")
-    extras = strict(result.to_dict() | {name: result.log_partition, "reliable": result.reliable, "bic_plus": result.bic_plus})
+        sections.append(
+            Section(
+                title="The posterior",
+                text=f"Up to {_MOST_SUMMARY_ROWS} quantities, from SMC's draws.",
+                tables=[_summary(result)],
+            )
+        )
+    verdict = f"{name.replace('_', ' ')} {with_error(result.log_partition, result.se)}: " + (
+        "reliable." if result.reliable else "NOT RELIABLE."
+    )
+    extras = strict(
+        result.to_dict()
+        | {name: result.log_partition, "reliable": result.reliable, "bic_plus": result.bic_plus}
+    )
     extras["settings"] = {"model": file.path.name} | settings | result.settings
     return Report(
         title=f"Evidence of {file.path.name}",
         ok=result.reliable,
         verdict=verdict,
         summary=[*result.reasons, *result.notes],
-        headline=[Table(columns=["quantity" if result.reliable else "quantity (NOT RELIABLE)", "nats", "se"], rows=rows)],
+        headline=[
+            Table(
+                columns=["quantity" if result.reliable else "quantity (NOT RELIABLE)", "nats", "se"],
+                rows=rows,
+            )
+        ],
         sections=sections,
         seeds={"evidence": result.settings["seed"]},
         versions=versions(),
@@ -62,18 +80,33 @@ def _summary(result: Evidence) -> Table:
     for name, draws in result.posterior["posterior"].data_vars.items():
         for index in list(np.ndindex(draws.shape[2:]))[: _MOST_SUMMARY_ROWS - len(rows)]:
             values = draws.values[(..., *index)].astype(float)
-            rows.append([f"{name}{list(index) or ''}", values.mean(), values.std(), *np.quantile(values, [0.05, 0.95])])
+            rows.append(
+                [
+                    f"{name}{list(index) or ''}",
+                    values.mean(),
+                    values.std(),
+                    *np.quantile(values, [0.05, 0.95]),
+                ]
+            )
     return Table(columns=["parameter", "mean", "sd", "5%", "95%"], rows=rows)
 
 
 def comparison_report(
-    paths: Sequence[Path], settings: dict[str, Any], scales: Sequence[float], options: dict[str, Any], runner: Runner
+    paths: Sequence[Path],
+    settings: dict[str, Any],
+    scales: Sequence[float],
+    options: dict[str, Any],
+    runner: Runner,
 ) -> Report:
     files = [ModelFile(path) for path in paths]
     for key in settings:
         if not any(file.accepts(key) for file in files):
             raise unknown("setting", key, {name for file in files for name in file.parameters})
-    names = [path.stem for path in paths] if len({path.stem for path in paths}) == len(paths) else list(map(str, paths))
+    names = (
+        [path.stem for path in paths]
+        if len({path.stem for path in paths}) == len(paths)
+        else list(map(str, paths))
+    )
     if len(set(names)) < max(len(paths), 2):
         raise InputError("compare needs two or more different model files.")
     models = {}
@@ -97,21 +130,56 @@ def comparison_report(
             title="Fit, penalty and prediction",
             text="Each log evidence is the mean log likelihood (fit) minus the KL divergence from prior to posterior. Leave-one-out "
             "(ArviZ's elpd, larger is better) asks another question, how well the fitted model predicts, and may rank differently.",
-            figures=[Figure(name="bayes-factors", caption="Errors are Monte Carlo errors.", panels=[comparison_panel(table)])],
-            tables=[Table.of(frame[["model", "reliable", "fit", "kl", "kl_se", "bic_plus", "elpd_loo", "loo_se", "pareto_k", "loo_reliable"]])],
+            figures=[
+                Figure(
+                    name="bayes-factors",
+                    caption="Errors are Monte Carlo errors.",
+                    panels=[comparison_panel(table)],
+                )
+            ],
+            tables=[
+                Table.of(
+                    frame[
+                        [
+                            "model",
+                            "reliable",
+                            "fit",
+                            "kl",
+                            "kl_se",
+                            "bic_plus",
+                            "elpd_loo",
+                            "loo_se",
+                            "pareto_k",
+                            "loo_reliable",
+                        ]
+                    ]
+                )
+            ],
         )
     ]
     if scales:
         curve = prior_sensitivity(models, scales, runner=runner, **options)
         winners = curve[curve["rank"] == 1]
         ok &= bool(curve["reliable"].all())
-        flipped = ", ".join(f"{row.model} at {row.scale:g}" for row in winners.itertuples() if row.model != best)
-        summary.append(f"With the priors' scales multiplied, the best model becomes: {flipped}." if flipped else f"{best} leads at every prior scale tried.")
+        flipped = ", ".join(
+            f"{row.model} at {row.scale:g}" for row in winners.itertuples() if row.model != best
+        )
+        summary.append(
+            f"With the priors' scales multiplied, the best model becomes: {flipped}."
+            if flipped
+            else f"{best} leads at every prior scale tried."
+        )
         sections.append(
             Section(
                 title="Dependence on the prior",
                 text="Every fixed scale parameter of each model's priors is multiplied by the same factor.",
-                figures=[Figure(name="prior-scale", caption="Bands are two standard errors.", panels=[sensitivity_panel(curve)])],
+                figures=[
+                    Figure(
+                        name="prior-scale",
+                        caption="Bands are two standard errors.",
+                        panels=[sensitivity_panel(curve)],
+                    )
+                ],
                 tables=[Table.of(curve.iloc[:, :6])],
             )
         )

@@ -50,7 +50,9 @@ class Regression(Specification):
 
         return criteria(self, **options)
 
-    def validate(self, beta: float | None = None, *, seed: int = 0, out: Any = None, **runner: Any) -> "Report":
+    def validate(
+        self, beta: float | None = None, *, seed: int = 0, out: Any = None, **runner: Any
+    ) -> "Report":
         """Hold the samplers against the closed form on these data, or against each other if there is none.
 
         With `out`, the report is written to that folder. Further arguments are those of `Runner`.
@@ -110,10 +112,18 @@ class Regression(Specification):
             raise InputError("That result does not come from this problem's model.")
         flat = {name: np.concatenate(draws[name].values) for name in [*names, *unknowns]}
         parts = [flat[name][:, None] if name == "intercept" else flat[name] for name in names]
-        return Predictor(self.likelihood, np.concatenate(parts, axis=1), {name: flat[name] for name in unknowns})
+        return Predictor(
+            self.likelihood, np.concatenate(parts, axis=1), {name: flat[name] for name in unknowns}
+        )
 
     def predict(
-        self, features: ArrayLike, result: "Evidence | None" = None, *, level: float = 0.9, seed: int = 0, **by_row: Any
+        self,
+        features: ArrayLike,
+        result: "Evidence | None" = None,
+        *,
+        level: float = 0.9,
+        seed: int = 0,
+        **by_row: Any,
     ) -> pd.DataFrame:
         """The mean and central interval of each new row's response, or the probability of each class.
 
@@ -129,7 +139,9 @@ class Regression(Specification):
         fixed = self.checked_parameters(fixed | by_row, len(design))
         result = result or self.evidence(seed=seed)
         if self.classes:
-            table = pd.DataFrame(self.predictor(result).probabilities(design, len(self.classes)), columns=self.classes)
+            table = pd.DataFrame(
+                self.predictor(result).probabilities(design, len(self.classes)), columns=self.classes
+            )
         else:
             table = self.predictor(result).summary(design, fixed, level, np.random.default_rng(seed))
         return table if result.reliable else table.assign(reliable=False)

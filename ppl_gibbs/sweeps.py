@@ -47,10 +47,20 @@ def exact_widths(
     for name in set(extra) - set(_EXTRAS):
         raise unknown("extra column", name, _EXTRAS)
     beta = problem.n if beta is None else positive("beta", beta)
-    held_out = None if test is None else (problem.checked_features(test[0]), finite_array("test y", test[1], 1))
+    held_out = (
+        None if test is None else (problem.checked_features(test[0]), finite_array("test y", test[1], 1))
+    )
     if held_out and len(held_out[0]) != len(held_out[1]):
-        raise InputError(f"The test features have {len(held_out[0])} rows, but the test y has {len(held_out[1])}.")
-    columns = widths.sweep(problem.conjugate, beta, leave_one_out="aic_plus" in extra, test=held_out, reverse="bic_minus" in extra)
+        raise InputError(
+            f"The test features have {len(held_out[0])} rows, but the test y has {len(held_out[1])}."
+        )
+    columns = widths.sweep(
+        problem.conjugate,
+        beta,
+        leave_one_out="aic_plus" in extra,
+        test=held_out,
+        reverse="bic_minus" in extra,
+    )
     if "classical" in extra:
         fits = nested_least_squares(problem)
         columns |= {"k": fits.k, "aic": fits.aic, "bic": fits.bic}
@@ -58,7 +68,9 @@ def exact_widths(
     columns = {"p": p} | {name: values[int(problem.intercept) :] for name, values in columns.items()}
     if feature_map:
         columns["covariance_limit"] = covariance_limit(problem, p, beta, feature_map)
-        columns["bic_plus_asymptotic"] = columns["bic_plus"] - columns["covariance_term"] + columns["covariance_limit"]
+        columns["bic_plus_asymptotic"] = (
+            columns["bic_plus"] - columns["covariance_term"] + columns["covariance_limit"]
+        )
     return _table(columns, "p", beta == problem.n)
 
 
@@ -70,18 +82,31 @@ def exact_grid(problem: "Regression", key: str, grid: ArrayLike, beta: float | N
     betas = values if key == "beta" else np.full(len(values), n if beta is None else positive("beta", beta))
     kappa = (values * n if key == "ridge" else conjugate.penalty) * n / betas
     spectrum = conjugate.spectrum
-    sums = spectral_sums(spectrum.singular**2, spectrum.projected, spectrum.outside @ spectrum.outside, kappa[:, None])
-    return _table({key: values} | free_energy(sums, n, betas, conjugate.noise), key, key == "ridge" and betas[0] == n)
+    sums = spectral_sums(
+        spectrum.singular**2, spectrum.projected, spectrum.outside @ spectrum.outside, kappa[:, None]
+    )
+    return _table(
+        {key: values} | free_energy(sums, n, betas, conjugate.noise), key, key == "ridge" and betas[0] == n
+    )
 
 
 def sampled_widths(
-    problem: "Regression", chosen: list[int] | None, beta: float | None, seed: int, target_se: float, runner: "Runner | None"
+    problem: "Regression",
+    chosen: list[int] | None,
+    beta: float | None,
+    seed: int,
+    target_se: float,
+    runner: "Runner | None",
 ) -> pd.DataFrame:
     from ppl_gibbs.jobs.runner import Job, Runner, seed_for
 
     grid = chosen or np.geomspace(1, problem.p, _SAMPLED_WIDTHS).round().astype(int).tolist()
     jobs = [
-        Job(f"p = {p}", _sampled_row, {"problem": problem.narrowed(p), "beta": beta, "seed": seed_for(seed, p), "target_se": target_se})
+        Job(
+            f"p = {p}",
+            _sampled_row,
+            {"problem": problem.narrowed(p), "beta": beta, "seed": seed_for(seed, p), "target_se": target_se},
+        )
         for p in dict.fromkeys(grid)
     ]
     rows = list((runner or Runner()).run(jobs).values())
@@ -91,4 +116,8 @@ def sampled_widths(
 def _sampled_row(problem: "Regression", **options: Any) -> dict[str, Any]:
     result = problem.evidence(**options)
     names = ["log_partition", "se", "reliable", "kl", "kl_se", "bic_plus", "expected_risk"]
-    return {"p": problem.p} | {name: getattr(result, name) for name in names} | {"reasons": " ".join(result.reasons)}
+    return (
+        {"p": problem.p}
+        | {name: getattr(result, name) for name in names}
+        | {"reasons": " ".join(result.reasons)}
+    )

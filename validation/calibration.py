@@ -16,7 +16,9 @@ def one_model(name, seeds):
         start = time.perf_counter()
         result = pg.evidence(case.model, seed=seed, **case.options)
         error, seconds = result.log_evidence - case.log_evidence, time.perf_counter() - start
-        rows.append({"model": name, "error": error, "se": result.se, "reliable": result.reliable, "seconds": seconds})
+        rows.append(
+            {"model": name, "error": error, "se": result.se, "reliable": result.reliable, "seconds": seconds}
+        )
     return rows
 
 
@@ -44,8 +46,12 @@ def main():
     print(table.round(4).to_string())
     excess = ((miss - 0.02) / runs.se)[runs.reliable]
     print(f"{len(runs)} runs on {len(table)} models; two standard errors cover {runs.covered.mean():.1%}")
-    print(f"reliable: {runs.reliable.mean():.1%} of all, {runs.reliable[runs.model.isin(zoo.ORDINARY)].mean():.1%} of ordinary")
-    print(f"reliable and off by more than 4 se + 0.02: {(excess > 4).sum()}; by more than 6 se + 0.02: {(excess > 6).sum()}")
+    print(
+        f"reliable: {runs.reliable.mean():.1%} of all, {runs.reliable[runs.model.isin(zoo.ORDINARY)].mean():.1%} of ordinary"
+    )
+    print(
+        f"reliable and off by more than 4 se + 0.02: {(excess > 4).sum()}; by more than 6 se + 0.02: {(excess > 6).sum()}"
+    )
 
 
 if __name__ == "__main__":

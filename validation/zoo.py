@@ -248,7 +248,9 @@ def _two_modes(d, widths=(0.2, 0.2)):
         ]
         pm.Potential("likelihood", pt.logaddexp(*parts))
     masses = [d * stats.norm.logpdf(1, 0, np.hypot(1, width)) for width in widths]
-    return Case(model, special.logsumexp(masses, b=[0.25, 0.75]), {"potentials": {"likelihood": "likelihood"}})
+    return Case(
+        model, special.logsumexp(masses, b=[0.25, 0.75]), {"potentials": {"likelihood": "likelihood"}}
+    )
 
 
 @hard
@@ -279,7 +281,10 @@ def three_component_mixture():
     grid = np.arange(-7, 7, 0.125)
     density, prior = stats.norm.pdf(y, grid[:, None]) / 3, stats.norm.logpdf(grid, 0, 5) + np.log(0.125)
     pairs = density[:, None] + density
-    slabs = [np.log(pairs + row).sum(axis=2) + prior + prior[:, None] + p for row, p in zip(density, prior, strict=True)]
+    slabs = [
+        np.log(pairs + row).sum(axis=2) + prior + prior[:, None] + p
+        for row, p in zip(density, prior, strict=True)
+    ]
     return Case(model, special.logsumexp(slabs))
 
 
@@ -301,7 +306,9 @@ def _hierarchical(y, errors, centred):
     with pm.Model() as model:
         mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
         shape = len(y)
-        theta = pm.Normal("theta", mu, tau, shape=shape) if centred else mu + tau * pm.Normal("z", shape=shape)
+        theta = (
+            pm.Normal("theta", mu, tau, shape=shape) if centred else mu + tau * pm.Normal("z", shape=shape)
+        )
         pm.Normal("y", theta, errors, observed=y)
 
     def joint(log_tau):
@@ -315,7 +322,9 @@ def _hierarchical(y, errors, centred):
 
 @hard
 def centred_eight_schools():
-    return _hierarchical(np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18]), True)
+    return _hierarchical(
+        np.array([28.0, 8, -3, 7, -1, 1, 18, 12]), np.array([15.0, 10, 16, 11, 9, 11, 10, 18]), True
+    )
 
 
 @hard
@@ -366,7 +375,9 @@ def correlated_effects(groups=12):
             total = np.log((1 - rho**2) / 2)
             for sign in (1, -1):
                 along = (y[:, 0] + sign * y[:, 1])[:, None, None] / np.sqrt(2)
-                total = total + stats.norm.logpdf(along, 0, np.sqrt(0.49 + variance * (1 + sign * rho))).sum(axis=0)
+                total = total + stats.norm.logpdf(along, 0, np.sqrt(0.49 + variance * (1 + sign * rho))).sum(
+                    axis=0
+                )
             return total
 
         return integrate(given_rho, -10, 10, 201) + stats.halfnorm.logpdf(np.exp(log_sd)) + log_sd
@@ -380,7 +391,9 @@ def curved_ridge():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("a", 0, 2) * pm.Normal("b", 0, 2), 0.5, observed=y)
     within = stats.norm.logpdf(y, y.mean(), 0.5).sum() - stats.norm.logpdf(0, 0, 0.1)
-    between = integrate(lambda a: stats.norm.logpdf(a, 0, 2) + stats.norm.logpdf(y.mean(), 0, np.hypot(2 * a, 0.1)), -20, 20)
+    between = integrate(
+        lambda a: stats.norm.logpdf(a, 0, 2) + stats.norm.logpdf(y.mean(), 0, np.hypot(2 * a, 0.1)), -20, 20
+    )
     return Case(model, within + between)
 
 
@@ -390,7 +403,11 @@ def hand_written_funnel(d=9):
     with pm.Model() as model:
         log_sd, t = pm.Normal("log_sd", 0, 1.5), pm.Normal("t", shape=d)
         pm.Potential("likelihood", pm.logp(pm.Normal.dist(t, pt.exp(log_sd)), 0.3))
-    joint = integrate(lambda s: stats.norm.logpdf(s, 0, 1.5) + d * stats.norm.logpdf(0.3, 0, np.hypot(1, np.exp(s))), -15, 10)
+    joint = integrate(
+        lambda s: stats.norm.logpdf(s, 0, 1.5) + d * stats.norm.logpdf(0.3, 0, np.hypot(1, np.exp(s))),
+        -15,
+        10,
+    )
     return Case(model, joint, {"potentials": {"likelihood": "likelihood"}})
 
 

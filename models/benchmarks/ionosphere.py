@@ -19,5 +19,7 @@ def build(data):
     table = pd.read_csv(data)
     features = table.iloc[:, :-1]
     features = (features - features.mean()) / features.std(ddof=0).replace(0, 1)
-    problem = pg.Regression(features, table.iloc[:, -1] > 0, "bernoulli", prior_sd=1, intercept=True, intercept_sd=1)
+    problem = pg.Regression(
+        features, table.iloc[:, -1] > 0, "bernoulli", prior_sd=1, intercept=True, intercept_sd=1
+    )
     return problem.model()

@@ -19,5 +19,7 @@ def build(data):
     table = pd.read_csv(data)
     features = table.iloc[:, :-1]
     features = 0.5 * (features - features.mean()) / features.std(ddof=0)
-    problem = pg.Regression(features, table["label"] == "R", "bernoulli", prior_sd=5, intercept=True, intercept_sd=20)
+    problem = pg.Regression(
+        features, table["label"] == "R", "bernoulli", prior_sd=5, intercept=True, intercept_sd=20
+    )
     return problem.model()

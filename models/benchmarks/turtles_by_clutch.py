@@ -21,5 +21,7 @@ def build(data):
         # The odds of a uniform share have the density (1 + variance)⁻².
         share = pm.Uniform("share")
         b = pm.Normal("b", 0, pm.math.sqrt(share / (1 - share)), dims="clutch")
-        pm.Bernoulli("y", pm.math.invprobit(a[0] + a[1] * table["x"].to_numpy() + b[clutch]), observed=table["y"])
+        pm.Bernoulli(
+            "y", pm.math.invprobit(a[0] + a[1] * table["x"].to_numpy() + b[clutch]), observed=table["y"]
+        )
     return model

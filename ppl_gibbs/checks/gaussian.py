@@ -38,7 +38,13 @@ class GaussianSuite(Suite):
         narrowest, focus = self.problems[0], {"problem": self.focus, "beta": self.beta}
         self.add("SMC from the prior", smc_job, **focus, route="prior", path=True)
         for problem in reversed(self.problems):
-            self.add(f"NUTS, p = {problem.p}", work.nuts, problem=problem, beta=self.beta, whiten=not self._is_plain(problem))
+            self.add(
+                f"NUTS, p = {problem.p}",
+                work.nuts,
+                problem=problem,
+                beta=self.beta,
+                whiten=not self._is_plain(problem),
+            )
         for problem in self.problems:
             self.add(f"SMC, p = {problem.p}", smc_job, problem=problem, beta=self.beta)
         self.add("SMC from a poor fit", smc_job, **focus, route="poor fit", target_se=0.05)
@@ -47,7 +53,9 @@ class GaussianSuite(Suite):
         small = {"problem": narrowest, "beta": self.beta}
         for fault in work.FAULTS:
             self.add(f"planted, SMC: {fault}", work.planted_smc, **small, fault=fault)
-        self.add("planted, NUTS", work.nuts, **small, whiten=not self._is_plain(narrowest), fault=work.FAULTS[0])
+        self.add(
+            "planted, NUTS", work.nuts, **small, whiten=not self._is_plain(narrowest), fault=work.FAULTS[0]
+        )
         stuck = {"draws": 300, "tune": 10, "maxdepth": 2, "step_size_adapt_method": "0.002"}
         self.add("planted, unmixed", work.nuts, **small, whiten=not self._is_plain(narrowest), **stuck)
 
@@ -83,15 +91,29 @@ class GaussianSuite(Suite):
 
     def _nuts_checks(self, name: str, run: dict[str, Any], problem: Regression) -> list[Check]:
         doubts, risk = nuts_doubts(run), run["risk"]
-        labels = {"mean": "posterior means", "variance": "posterior variances", "untouched": "untouched directions"}
+        labels = {
+            "mean": "posterior means",
+            "variance": "posterior variances",
+            "untouched": "untouched directions",
+        }
         expected = problem.exact(self.beta).expected_risk
         return [
             diagnostics_check(f"{name}: diagnostics", run),
             *(
-                self.judge.worst(f"{name}: {labels[kind]}", scores, self.judge.threshold(MCSE_DOF, len(scores)), doubts)
+                self.judge.worst(
+                    f"{name}: {labels[kind]}", scores, self.judge.threshold(MCSE_DOF, len(scores)), doubts
+                )
                 for kind, scores in run["scores"].items()
             ),
-            self.judge.near(f"{name}: expected risk", risk["mean"], expected, risk["se"], self.judge.threshold(MCSE_DOF), risk["sd"] / 15, doubts),
+            self.judge.near(
+                f"{name}: expected risk",
+                risk["mean"],
+                expected,
+                risk["se"],
+                self.judge.threshold(MCSE_DOF),
+                risk["sd"] / 15,
+                doubts,
+            ),
         ]
 
     def _evidence(self) -> None:
@@ -103,13 +125,20 @@ class GaussianSuite(Suite):
             run, exact = self.results[name], problem.exact(beta)
             self.checks += self._smc_checks(name, run, problem, beta)
             rows.append(
-                {"run": name.removeprefix("SMC").lstrip(", "), "p": problem.p, "β": f"{beta:g}", "exact log Z": exact.log_partition}
+                {
+                    "run": name.removeprefix("SMC").lstrip(", "),
+                    "p": problem.p,
+                    "β": f"{beta:g}",
+                    "exact log Z": exact.log_partition,
+                }
                 | {"error": run["log_partition"] - exact.log_partition, "se": run["se"], "exact KL": exact.kl}
                 | {"KL error": run["kl"] - exact.kl, "KL se": run["kl_se"]}
                 | {key: run["diagnostics"][key] for key in ("stages", "resamplings")}
             )
 
-        names, error, se, kl_error, kl_se = ([row[key] for row in rows] for key in ("run", "error", "se", "KL error", "KL se"))
+        names, error, se, kl_error, kl_se = (
+            [row[key] for row in rows] for key in ("run", "error", "se", "KL error", "KL se")
+        )
         panels = [errors_panel("log Z", names, error, se), errors_panel("KL penalty", names, kl_error, kl_se)]
         self.sections.append(
             Section(
@@ -134,9 +163,16 @@ class GaussianSuite(Suite):
             if any(kind in run["scores"] for run in runs.values())
         ]
         rows = [
-            {"p": p, "model": "whitened" if run["whitened"] else "plain", "draws": run["diagnostics"]["draws"]}
+            {
+                "p": p,
+                "model": "whitened" if run["whitened"] else "plain",
+                "draws": run["diagnostics"]["draws"],
+            }
             | {"R-hat": run["diagnostics"]["rhat"], "bulk ESS": round(run["diagnostics"]["ess_bulk"])}
-            | {"tail ESS": round(run["diagnostics"]["ess_tail"]), "divergences": run["diagnostics"]["divergences"]}
+            | {
+                "tail ESS": round(run["diagnostics"]["ess_tail"]),
+                "divergences": run["diagnostics"]["divergences"],
+            }
             | {"BFMI": run["diagnostics"]["bfmi"], "steps a draw": run["diagnostics"]["steps_per_draw"]}
             for p, run in runs.items()
         ]
@@ -163,7 +199,11 @@ class GaussianSuite(Suite):
         path = {name: np.array(values) for name, values in run["path"].items()}
         exact, panels = self.focus.sweep_beta(path["beta"]), []
         threshold = self.judge.sampled_threshold(len(run["diagnostics"]["replicates"]), len(exact))
-        quantities = [("log Z", "log_partition", "log_partition", "se"), ("KL", "kl", "kl", "kl_se"), ("risk", "risk", "expected_risk", "risk_se")]
+        quantities = [
+            ("log Z", "log_partition", "log_partition", "se"),
+            ("KL", "kl", "kl", "kl_se"),
+            ("risk", "risk", "expected_risk", "risk_se"),
+        ]
         for title, sampled, closed, se in quantities:
             scores = (path[sampled] - exact[closed].to_numpy()) / path[se]
             self.checks.append(self.judge.worst(f"along β: {title}", scores, threshold, run["reasons"]))
@@ -173,15 +213,33 @@ class GaussianSuite(Suite):
             ]
             scale = "log" if sampled == "risk" and exact[closed].min() > 0 else "linear"
             unit = "nats per observation" if sampled == "risk" else "nats"
-            panels.append(Panel(title=title, xlabel="β", xscale="log", ylabel=unit, yscale=scale, series=series))
-        table = {"β": path["beta"], "exact log Z": exact["log_partition"], "log Z": path["log_partition"], "se": path["se"]}
-        table |= {"exact KL": exact["kl"], "KL": path["kl"], "exact risk": exact["expected_risk"], "risk": path["risk"]}
+            panels.append(
+                Panel(title=title, xlabel="β", xscale="log", ylabel=unit, yscale=scale, series=series)
+            )
+        table = {
+            "β": path["beta"],
+            "exact log Z": exact["log_partition"],
+            "log Z": path["log_partition"],
+            "se": path["se"],
+        }
+        table |= {
+            "exact KL": exact["kl"],
+            "KL": path["kl"],
+            "exact risk": exact["expected_risk"],
+            "risk": path["risk"],
+        }
         self.sections.append(
             Section(
                 title="From the prior to the posterior",
                 text=f"Raising β from 0 to {self.beta:g} at p = {self.focus.p} passes through every Gibbs posterior on "
                 "the way, so one run gives log Z, the KL penalty and the expected risk at each temperature.",
-                figures=[Figure(name="path", caption="Error bars of two standard errors are mostly smaller than the points.", panels=panels)],
+                figures=[
+                    Figure(
+                        name="path",
+                        caption="Error bars of two standard errors are mostly smaller than the points.",
+                        panels=panels,
+                    )
+                ],
                 tables=[Table(columns=list(table), rows=np.column_stack(list(table.values()))[::-4][::-1])],
             )
         )
@@ -194,9 +252,18 @@ class GaussianSuite(Suite):
             se = np.hypot(smc["se"] / self.beta, nuts["risk"]["se"])
             threshold, doubts = self.judge.threshold(MCSE_DOF), [*smc["reasons"], *nuts_doubts(nuts)]
             right, most_se = nuts["risk"]["mean"] + penalty, nuts["risk"]["sd"] / 15 + 0.1 / self.beta
-            self.checks.append(self.judge.near(f"Proposition 1, p = {problem.p}", right, left, se, threshold, most_se, doubts))
+            self.checks.append(
+                self.judge.near(
+                    f"Proposition 1, p = {problem.p}", right, left, se, threshold, most_se, doubts
+                )
+            )
             rows.append(
-                {"p": problem.p, "−log Z / β (SMC)": left, "risk (NUTS)": nuts["risk"]["mean"], "KL / β (formula)": penalty}
+                {
+                    "p": problem.p,
+                    "−log Z / β (SMC)": left,
+                    "risk (NUTS)": nuts["risk"]["mean"],
+                    "KL / β (formula)": penalty,
+                }
                 | {"difference": right - left, "se": se}
             )
         names, left, risk, penalty, difference, se = (np.array([row[key] for row in rows]) for key in rows[0])
@@ -227,8 +294,16 @@ class GaussianSuite(Suite):
             if fault == work.FAULTS[0]:
                 checks += self._nuts_checks("NUTS", self.results["planted, NUTS"], problem)
             faults.append(planted(fault, checks))
-        faults.append(planted(_UNMIXED, [diagnostics_check("NUTS: diagnostics", self.results["planted, unmixed"])], "inconclusive"))
-        self.add_faults(faults, f"Each mistake was put into the model at p = {problem.p}, or into the sampler's settings")
+        faults.append(
+            planted(
+                _UNMIXED,
+                [diagnostics_check("NUTS: diagnostics", self.results["planted, unmixed"])],
+                "inconclusive",
+            )
+        )
+        self.add_faults(
+            faults, f"Each mistake was put into the model at p = {problem.p}, or into the sampler's settings"
+        )
 
 
 @dataclass
@@ -244,7 +319,9 @@ class DefaultSuite(GaussianSuite):
             max(*settings.widths, *_PEER_WIDTHS),
             **settings.model_dump(include={"d", "activation", "standardise", "noise_variance", "seed"}),
         )
-        widest = Regression(*experiment.sample(settings.n), ridge=settings.ridge, noise_sd=experiment.noise_sd)
+        widest = Regression(
+            *experiment.sample(settings.n), ridge=settings.ridge, noise_sd=experiment.noise_sd
+        )
         return cls(
             title="Sampled against exact: the Gibbs posterior of a random-feature regression",
             seed=settings.seed,
@@ -275,17 +352,33 @@ class DefaultSuite(GaussianSuite):
         log_rms = np.log([square.mean() for square in squares]) / 2
         log_rms_se = np.array([stats.sem(square) / (2 * square.mean()) for square in squares])
         centred = np.log(sizes) - np.log(sizes).mean()
-        slope, se = centred @ log_rms / (centred @ centred), np.linalg.norm(centred * log_rms_se) / (centred @ centred)
+        slope, se = (
+            centred @ log_rms / (centred @ centred),
+            np.linalg.norm(centred * log_rms_se) / (centred @ centred),
+        )
         threshold = self.judge.threshold(MCSE_DOF) + _SLOPE_ALLOWANCE / se
-        self.checks.append(self.judge.near("Theorem 1: the error falls as 1/n", slope, -1.0, se, threshold, 0.05))
+        self.checks.append(
+            self.judge.near("Theorem 1: the error falls as 1/n", slope, -1.0, se, threshold, 0.05)
+        )
         series = [
-            Series(label=f"p/n = {r:g}", x=sizes, y=[np.sqrt(np.mean(draws[:, i] ** 2)) for draws in errors], style="points")
+            Series(
+                label=f"p/n = {r:g}",
+                x=sizes,
+                y=[np.sqrt(np.mean(draws[:, i] ** 2)) for draws in errors],
+                style="points",
+            )
             for i, r in enumerate(work.RATIOS)
         ]
-        series.append(Series(label="1/n", x=sizes, y=np.exp(log_rms.mean() - centred), style="dashed", colour=-1))
+        series.append(
+            Series(label="1/n", x=sizes, y=np.exp(log_rms.mean() - centred), style="dashed", colour=-1)
+        )
         limit = limits.theorem_1(work.RATIOS, self.ridge).covariance_term
         rows = [
-            {"n": n, "draws": len(draws)} | {f"n × bias, p/n = {r:g}": n * bias for r, bias in zip(work.RATIOS, draws.mean(axis=0), strict=True)}
+            {"n": n, "draws": len(draws)}
+            | {
+                f"n × bias, p/n = {r:g}": n * bias
+                for r, bias in zip(work.RATIOS, draws.mean(axis=0), strict=True)
+            }
             for n, draws in zip(sizes, errors, strict=True)
         ]
         panel = Panel(xlabel="n", ylabel="root mean square error", xscale="log", yscale="log", series=series)
@@ -297,27 +390,50 @@ class DefaultSuite(GaussianSuite):
                 f"({', '.join(f'{value:.4g}' for value in limit)} at p/n = 0.5, 1, 2), with a fitted rate of n^{slope:.2f}. "
                 "The theorem needs E f′ = 0, so this check always uses f(z) = (z² − 1)/√2, with d = 2n. Its "
                 f"tolerance includes {_SLOPE_ALLOWANCE} for the next term of the expansion.",
-                figures=[Figure(name="theorem-1", caption="The finite-n term minus its limit.", panels=[panel])],
+                figures=[
+                    Figure(name="theorem-1", caption="The finite-n term minus its limit.", panels=[panel])
+                ],
                 tables=[Table.from_rows(rows)],
             ),
         )
 
     def _peers(self) -> None:
-        runs = self.extras["peers"] = [self.results[f"pm.sample_smc, p = {problem.p}"] for problem in self.peers]
+        runs = self.extras["peers"] = [
+            self.results[f"pm.sample_smc, p = {problem.p}"] for problem in self.peers
+        ]
         names = [f"p = {run['p']}" for run in runs]
         series = [
             Series(x=names, y=[0] * len(runs), style="dashed", colour=-1),
-            Series(label="pm.sample_smc, each chain", x=np.repeat(names, 2), y=np.ravel([run["sample_smc_errors"] for run in runs]), style="points"),
+            Series(
+                label="pm.sample_smc, each chain",
+                x=np.repeat(names, 2),
+                y=np.ravel([run["sample_smc_errors"] for run in runs]),
+                style="points",
+            ),
             Series(label="ppl-gibbs", x=names, y=[run["our_error"] for run in runs], style="star", colour=0),
         ]
-        columns = ["p", "exact log Z", "pm.sample_smc errors", "its seconds", "our error", "our se", "our seconds"]
+        columns = [
+            "p",
+            "exact log Z",
+            "pm.sample_smc errors",
+            "its seconds",
+            "our error",
+            "our se",
+            "our seconds",
+        ]
         self.sections.append(
             Section(
                 title="Beside pm.sample_smc",
                 text="PyMC's own SMC, at its defaults, on the same models. Its moves use no gradients, so they stop mixing as p "
                 "grows, and its chains can agree on a wrong value. This is a comparison, not a check of the mathematics. "
                 "Seconds include compilation.",
-                figures=[Figure(name="peers", caption="Errors in the log evidence.", panels=[Panel(ylabel="sampled − exact (nats)", series=series)])],
+                figures=[
+                    Figure(
+                        name="peers",
+                        caption="Errors in the log evidence.",
+                        panels=[Panel(ylabel="sampled − exact (nats)", series=series)],
+                    )
+                ],
                 tables=[Table(columns=columns, rows=[list(run.values()) for run in runs])],
             )
         )

@@ -57,7 +57,11 @@ def nuts(
     shrinkage = 1 / np.sqrt(1 + conjugate.spectrum.singular**2 * beta / (problem.n * conjugate.penalty))
 
     def coefficients(z: Any, dot: Any = np.dot) -> Any:
-        deviation = dot(z * shrinkage, right.T) if exact.p <= problem.n else z + dot(dot(z, right) * (shrinkage - 1), right.T)
+        deviation = (
+            dot(z * shrinkage, right.T)
+            if exact.p <= problem.n
+            else z + dot(dot(z, right) * (shrinkage - 1), right.T)
+        )
         return exact.mean + problem.prior_sd * conjugate.stretch * deviation
 
     def values(z: Any) -> dict[str, Any]:
@@ -75,16 +79,27 @@ def nuts(
             draws = np.stack([coefficients(chain) for chain in posterior["z"].values])
         else:
             draws = np.dstack([posterior[name].values for name in ("intercept", "w") if name in posterior])
-        risk = np.stack([np.concatenate([exact.risk(part) for part in np.array_split(chain, 8)]) for chain in draws])
+        risk = np.stack(
+            [np.concatenate([exact.risk(part) for part in np.array_split(chain, 8)]) for chain in draws]
+        )
         return np.dstack([draws[..., checked], draws @ untouched.T, risk])
 
     run = run_nuts(reparametrised(model, exact.p, values) if whiten else model, seed, quantities, **fixed)
     weights, projections, risk = np.split(run.quantities, [len(checked), -1], axis=2)
     scores = moment_scores(weights, exact.mean[checked], exact.variance[checked])
     if len(untouched):
-        scores["untouched"] = np.concatenate(list(moment_scores(projections, np.zeros(1), problem.prior_sd**2).values()))
-    traces = {f"w[{checked[0] - first}]" if checked[0] >= first else "intercept": weights[..., 0], "risk": risk[..., 0]}
-    return nuts_record(run, traces) | {"scores": scores, "risk": mean_with_error(risk[..., 0]), "whitened": whiten}
+        scores["untouched"] = np.concatenate(
+            list(moment_scores(projections, np.zeros(1), problem.prior_sd**2).values())
+        )
+    traces = {
+        f"w[{checked[0] - first}]" if checked[0] >= first else "intercept": weights[..., 0],
+        "risk": risk[..., 0],
+    }
+    return nuts_record(run, traces) | {
+        "scores": scores,
+        "risk": mean_with_error(risk[..., 0]),
+        "whitened": whiten,
+    }
 
 
 def covariance_errors(n: int, ridge: float, seed: int) -> Array:
@@ -106,7 +121,14 @@ def beside_stock_smc(problem: Regression, seed: int) -> dict[str, Any]:
     logging.getLogger("pymc").setLevel(logging.ERROR)
     start = time.perf_counter()
     with warnings.catch_warnings(action="ignore"):
-        tree = pm.sample_smc(model=model, chains=2, cores=1, random_seed=seed, progressbar=False, compute_convergence_checks=False)
+        tree = pm.sample_smc(
+            model=model,
+            chains=2,
+            cores=1,
+            random_seed=seed,
+            progressbar=False,
+            compute_convergence_checks=False,
+        )
     middle = time.perf_counter()
     ours = evidence(model, seed=seed)
     chains = [float(np.ravel(chain)[-1]) for chain in tree["sample_stats"]["log_marginal_likelihood"].values]

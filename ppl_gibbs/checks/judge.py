@@ -37,11 +37,25 @@ class Judge:
         return self.threshold(replicates - 1, comparisons) / widening(replicates)
 
     def near(
-        self, name: str, measured: float, expected: float, se: float, threshold: float, most_se: float, doubts: Any = ()
+        self,
+        name: str,
+        measured: float,
+        expected: float,
+        se: float,
+        threshold: float,
+        most_se: float,
+        doubts: Any = (),
     ) -> Check:
         """One number. A standard error above `most_se` is too vague to count as a pass."""
-        doubts = [*doubts, *([] if se <= most_se else [f"The standard error {se:.2g} is above {most_se:.2g}; add work."])]
-        detail = f"{abs(measured - expected) / se:.1f} standard errors of {se:.2g}; {threshold:.1f} allowed" if se else ""
+        doubts = [
+            *doubts,
+            *([] if se <= most_se else [f"The standard error {se:.2g} is above {most_se:.2g}; add work."]),
+        ]
+        detail = (
+            f"{abs(measured - expected) / se:.1f} standard errors of {se:.2g}; {threshold:.1f} allowed"
+            if se
+            else ""
+        )
         return Check(
             name=name,
             status=_status(abs(measured - expected) <= threshold * se + 1e-12 * abs(expected), doubts),
@@ -56,13 +70,29 @@ class Judge:
         largest = float(np.max(np.abs(scores)))
         detail = " ".join(doubts) or f"the largest of {np.size(scores)} deviations, in standard errors"
         status = _status(largest <= threshold, list(doubts))
-        return Check(name=name, status=status, measured=largest, expected=0.0, tolerance=threshold, detail=detail)
+        return Check(
+            name=name, status=status, measured=largest, expected=0.0, tolerance=threshold, detail=detail
+        )
 
-    def estimate(self, name: str, run: dict[str, Any], quantity: str, expected: float, expected_se: float = 0) -> Check:
+    def estimate(
+        self, name: str, run: dict[str, Any], quantity: str, expected: float, expected_se: float = 0
+    ) -> Check:
         """`log_partition` or `kl` from an `Evidence.to_dict()`."""
-        se, most_se = (run["se"], 0.11) if quantity == "log_partition" else (run["kl_se"], 0.2 + 0.02 * np.sqrt(run["diagnostics"]["dimensions"] + run["kl"]))
+        se, most_se = (
+            (run["se"], 0.11)
+            if quantity == "log_partition"
+            else (run["kl_se"], 0.2 + 0.02 * np.sqrt(run["diagnostics"]["dimensions"] + run["kl"]))
+        )
         threshold = self.sampled_threshold(len(run["diagnostics"]["replicates"]))
-        return self.near(name, run[quantity], expected, np.hypot(se, expected_se), threshold, most_se + expected_se, run["reasons"])
+        return self.near(
+            name,
+            run[quantity],
+            expected,
+            np.hypot(se, expected_se),
+            threshold,
+            most_se + expected_se,
+            run["reasons"],
+        )
 
 
 def nuts_doubts(run: dict[str, Any]) -> list[str]:
@@ -76,7 +106,14 @@ def diagnostics_check(name: str, run: dict[str, Any]) -> Check:
         f"{found['divergences']:.0f} divergences, BFMI {found['bfmi']:.2f}"
     )
     doubts = nuts_doubts(run)
-    return Check(name=name, status=_status(True, doubts), measured=found["rhat"], expected=1.0, tolerance=0.01, detail=" ".join(doubts) or detail)
+    return Check(
+        name=name,
+        status=_status(True, doubts),
+        measured=found["rhat"],
+        expected=1.0,
+        tolerance=0.01,
+        detail=" ".join(doubts) or detail,
+    )
 
 
 def planted(fault: str, checks: list[Check], caught_as: Status = "fail") -> Check:
@@ -84,7 +121,9 @@ def planted(fault: str, checks: list[Check], caught_as: Status = "fail") -> Chec
     catching = [check for check in checks if check.status == caught_as]
     shown = (catching or checks)[0]
     detail = f"caught by: {', '.join(check.name for check in catching)}" if catching else "no check objected"
-    return shown.model_copy(update={"name": f"planted: {fault}", "status": "pass" if catching else "fail", "detail": detail})
+    return shown.model_copy(
+        update={"name": f"planted: {fault}", "status": "pass" if catching else "fail", "detail": detail}
+    )
 
 
 def verdict(checks: list[Check]) -> dict[str, Any]:
@@ -93,4 +132,7 @@ def verdict(checks: list[Check]) -> dict[str, Any]:
         faults = sum(check.name.startswith("planted") for check in checks)
         caught = f", and all {faults} planted faults were caught" if faults else ""
         return {"ok": True, "verdict": f"All {len(checks) - faults} checks passed{caught}."}
-    return {"ok": False, "verdict": f"Of {len(checks)} checks, {counts['fail']} failed and {counts['inconclusive']} were inconclusive."}
+    return {
+        "ok": False,
+        "verdict": f"Of {len(checks)} checks, {counts['fail']} failed and {counts['inconclusive']} were inconclusive.",
+    }

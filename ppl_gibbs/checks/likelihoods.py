@@ -28,7 +28,9 @@ _CALIBRATION_SHAPE = (12, 3)
 _FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped intercept")
 
 
-def simulated(likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator) -> tuple[Regression, Array]:
+def simulated(
+    likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator
+) -> tuple[Regression, Array]:
     """A problem drawn from its own prior and likelihood, and the weights that made it."""
     parameters = {
         name: _TYPICAL.get(name, 1.0) if value is None or is_prior(value) else value
@@ -39,7 +41,9 @@ def simulated(likelihood: Likelihood, features: Array, intercept: bool, rng: np.
     eta = features @ weights + intercept * rng.normal(0, _INTERCEPT_SD)
     options: dict[str, Any] = {"classes": range(_CLASSES)} if per_class else {}
     options |= {"prior_sd": _PRIOR_SD, "intercept": intercept, "intercept_sd": _INTERCEPT_SD}
-    return Regression(features, likelihood.draw(eta, rng, **parameters), likelihood, **options, **parameters), weights
+    return Regression(
+        features, likelihood.draw(eta, rng, **parameters), likelihood, **options, **parameters
+    ), weights
 
 
 def smc_job(problem: Regression, seed: int, fault: str | None = None) -> dict[str, Any]:
@@ -48,7 +52,11 @@ def smc_job(problem: Regression, seed: int, fault: str | None = None) -> dict[st
     faulty.prior_sd /= np.sqrt(2) if fault == _FAULTS[1] else 1
     faulty.intercept &= fault != _FAULTS[2]
     model = faulty.model(1.1 * problem.n if fault == _FAULTS[0] else None)
-    return as_record(estimate(model, seed)) | {"exact": exact.log_partition, "exact_kl": exact.kl, "grid_error": exact.error}
+    return as_record(estimate(model, seed)) | {
+        "exact": exact.log_partition,
+        "exact_kl": exact.kl,
+        "grid_error": exact.error,
+    }
 
 
 def nuts_job(problem: Regression, seed: int) -> dict[str, Any]:
@@ -66,10 +74,15 @@ def nuts_job(problem: Regression, seed: int) -> dict[str, Any]:
     run = run_nuts(problem.model(), seed, quantities)
     eta, fit = run.quantities[..., :-1], run.quantities[..., -1]
     scores = moment_scores(eta, exact.mean.ravel(), exact.variance.ravel())
-    return nuts_record(run, {"η[0]": eta[..., 0], "log likelihood": fit}) | {"scores": scores, "fit": mean_with_error(fit)}
+    return nuts_record(run, {"η[0]": eta[..., 0], "log likelihood": fit}) | {
+        "scores": scores,
+        "fit": mean_with_error(fit),
+    }
 
 
-def calibration_job(likelihood: Likelihood, simulations: int, seed: int, prior_factor: float = 1) -> dict[str, Any]:
+def calibration_job(
+    likelihood: Likelihood, simulations: int, seed: int, prior_factor: float = 1
+) -> dict[str, Any]:
     """Where the true weights fall among the posterior's draws: uniformly, if model and sampler are right."""
     ranks, rng = [], np.random.default_rng(seed)
     features = rng.normal(0, 2, _CALIBRATION_SHAPE)
@@ -79,7 +92,9 @@ def calibration_job(likelihood: Likelihood, simulations: int, seed: int, prior_f
         result = problem.evidence(seed=seed + index, route="fitted")
         draws = np.concatenate([truth[None], problem.predictor(result).coefficients[::8]])
         eta = np.moveaxis(np.tensordot(problem.features, draws, (1, 1)), 0, 1)
-        fit = problem.likelihood.evaluate(eta, np.broadcast_to(problem.responses, eta.shape[:2]), **problem.parameters)
+        fit = problem.likelihood.evaluate(
+            eta, np.broadcast_to(problem.responses, eta.shape[:2]), **problem.parameters
+        )
         flat = draws.reshape(len(draws), -1)
         statistics = np.column_stack([flat[:, 0], np.sum(flat**2, axis=1), fit.sum(axis=1)])
         ranks.append((np.sum(statistics[1:] < statistics[0], axis=0) + rng.random(3)) / len(draws))
@@ -99,8 +114,12 @@ class LikelihoodSuite(Suite):
             for item in settings.likelihoods or BUILT_IN
             for likelihood in (likelihoods_in(item) if str(item).endswith(".py") else [resolve(item)])
         ]
-        shown = settings.model_dump(exclude={"likelihoods"}) | {"likelihoods": [item.name for item in likelihoods]}
-        return cls("Non-Gaussian likelihoods against exact answers", settings.seed, shown, likelihoods=likelihoods)
+        shown = settings.model_dump(exclude={"likelihoods"}) | {
+            "likelihoods": [item.name for item in likelihoods]
+        }
+        return cls(
+            "Non-Gaussian likelihoods against exact answers", settings.seed, shown, likelihoods=likelihoods
+        )
 
     def plan(self) -> None:
         n, p = self.settings["n"], self.settings["p"]
@@ -127,14 +146,26 @@ class LikelihoodSuite(Suite):
     def assess(self) -> None:
         self._evidence()
         self._moments()
-        faults = [planted(fault, self._smc_checks("SMC", self.results[f"planted, {fault}"])) for fault in self.faults]
+        faults = [
+            planted(fault, self._smc_checks("SMC", self.results[f"planted, {fault}"]))
+            for fault in self.faults
+        ]
         if "planted, calibration" in self.results:
             self._calibration()
-            faults.append(planted("a prior three times too narrow", [self._uniformity("calibration", self.results["planted, calibration"])]))
-        self.add_faults(faults, "Each mistake was put into the model of the first likelihood that it applies to")
+            faults.append(
+                planted(
+                    "a prior three times too narrow",
+                    [self._uniformity("calibration", self.results["planted, calibration"])],
+                )
+            )
+        self.add_faults(
+            faults, "Each mistake was put into the model of the first likelihood that it applies to"
+        )
 
     def _runs(self, prefix: str) -> dict[str, Any]:
-        return {name.removeprefix(prefix): run for name, run in self.results.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): run for name, run in self.results.items() if name.startswith(prefix)
+        }
 
     def _smc_checks(self, name: str, run: dict[str, Any]) -> list[Check]:
         return [
@@ -147,11 +178,26 @@ class LikelihoodSuite(Suite):
         for name, run in self._runs("SMC, ").items():
             self.checks += self._smc_checks(f"SMC, {name}", run)
             rows.append(
-                {"likelihood": name, "exact log Z": run["exact"], "error": run["log_partition"] - run["exact"], "se": run["se"]}
-                | {"exact KL": run["exact_kl"], "KL error": run["kl"] - run["exact_kl"], "KL se": run["kl_se"], "stages": run["diagnostics"]["stages"]}
+                {
+                    "likelihood": name,
+                    "exact log Z": run["exact"],
+                    "error": run["log_partition"] - run["exact"],
+                    "se": run["se"],
+                }
+                | {
+                    "exact KL": run["exact_kl"],
+                    "KL error": run["kl"] - run["exact_kl"],
+                    "KL se": run["kl_se"],
+                    "stages": run["diagnostics"]["stages"],
+                }
             )
         panels = [
-            errors_panel(title, [row["likelihood"].split(",")[0] for row in part], [row["error"] for row in part], [row["se"] for row in part])
+            errors_panel(
+                title,
+                [row["likelihood"].split(",")[0] for row in part],
+                [row["error"] for row in part],
+                [row["se"] for row in part],
+            )
             for title, shared in [("Independent latents", False), ("With a shared latent", True)]
             if (part := [row for row in rows if ("shared" in row["likelihood"]) == shared])
         ]
@@ -171,15 +217,42 @@ class LikelihoodSuite(Suite):
         for name, run in runs.items():
             smc = self.results.get(f"SMC, {name}, shared latent") or self.results[f"SMC, {name}"]
             doubts, fit, scores = nuts_doubts(run), run["fit"], np.concatenate(list(run["scores"].values()))
-            threshold, se = self.judge.sampled_threshold(len(smc["diagnostics"]["replicates"])), np.hypot(fit["se"], smc["fit_se"])
+            threshold, se = (
+                self.judge.sampled_threshold(len(smc["diagnostics"]["replicates"])),
+                np.hypot(fit["se"], smc["fit_se"]),
+            )
             self.checks += [
                 diagnostics_check(f"NUTS, {name}: diagnostics", run),
-                self.judge.worst(f"NUTS, {name}: latent means and variances", scores, self.judge.threshold(MCSE_DOF, len(scores)), doubts),
-                self.judge.near(f"NUTS against SMC, {name}: mean log likelihood", fit["mean"], smc["fit"], se, threshold, fit["sd"] / 10, doubts + smc["reasons"]),
+                self.judge.worst(
+                    f"NUTS, {name}: latent means and variances",
+                    scores,
+                    self.judge.threshold(MCSE_DOF, len(scores)),
+                    doubts,
+                ),
+                self.judge.near(
+                    f"NUTS against SMC, {name}: mean log likelihood",
+                    fit["mean"],
+                    smc["fit"],
+                    se,
+                    threshold,
+                    fit["sd"] / 10,
+                    doubts + smc["reasons"],
+                ),
             ]
-            rows.append({"likelihood": name, "quadrature": smc["exact"] + smc["exact_kl"], "NUTS": fit["mean"], "NUTS se": fit["se"], "SMC": smc["fit"], "SMC se": smc["fit_se"]})
+            rows.append(
+                {
+                    "likelihood": name,
+                    "quadrature": smc["exact"] + smc["exact_kl"],
+                    "NUTS": fit["mean"],
+                    "NUTS se": fit["se"],
+                    "SMC": smc["fit"],
+                    "SMC se": smc["fit_se"],
+                }
+            )
         panels = [
-            scores_panel(title, {"all likelihoods": np.concatenate([run["scores"][kind] for run in runs.values()])})
+            scores_panel(
+                title, {"all likelihoods": np.concatenate([run["scores"][kind] for run in runs.values()])}
+            )
             for kind, title in [("mean", "Means"), ("variance", "Variances")]
         ]
         last = list(runs)[-1]
@@ -190,7 +263,11 @@ class LikelihoodSuite(Suite):
                 "and the mean log likelihood with SMC's.",
                 figures=[
                     Figure(name="moments", caption="Correct draws follow the diagonal.", panels=panels),
-                    Figure(name="chains", caption=f"ArviZ's trace, rank and energy plots for {last}.", chains=Chains(**runs[last]["chains"])),
+                    Figure(
+                        name="chains",
+                        caption=f"ArviZ's trace, rank and energy plots for {last}.",
+                        chains=Chains(**runs[last]["chains"]),
+                    ),
                 ],
                 tables=[Table.from_rows(rows, "The mean log likelihood")],
             )
@@ -201,7 +278,14 @@ class LikelihoodSuite(Suite):
         distance = max(stats.kstest(column, "uniform").statistic for column in ranks.T)
         allowed = float(stats.kstwo.isf(self.judge.level / ranks.shape[1], len(ranks)))
         detail = f"the largest Kolmogorov distance from uniform ranks, over {len(ranks)} data sets"
-        return Check(name=name, status="pass" if distance <= allowed else "fail", measured=distance, expected=0.0, tolerance=allowed, detail=detail)
+        return Check(
+            name=name,
+            status="pass" if distance <= allowed else "fail",
+            measured=distance,
+            expected=0.0,
+            tolerance=allowed,
+            detail=detail,
+        )
 
     def _calibration(self) -> None:
         runs = self._runs("calibration, ")
@@ -212,15 +296,27 @@ class LikelihoodSuite(Suite):
         panels = []
         for column, title in enumerate(["One weight", "The weights' norm", "The log likelihood"]):
             series = [Series(x=[0, 1], y=[0, 1], style="dashed", colour=-1)]
-            for colour, (label, run) in enumerate({"all likelihoods": pooled, "planted fault": self.results["planted, calibration"]}.items()):
+            for colour, (label, run) in enumerate(
+                {"all likelihoods": pooled, "planted fault": self.results["planted, calibration"]}.items()
+            ):
                 ranks = np.sort(np.array(run["ranks"])[:, column])
-                series.append(Series(label=label, x=ranks, y=np.arange(1, len(ranks) + 1) / len(ranks), colour=colour))
-            panels.append(Panel(title=title, xlabel="rank of the true value", ylabel="share of data sets", series=series))
+                series.append(
+                    Series(label=label, x=ranks, y=np.arange(1, len(ranks) + 1) / len(ranks), colour=colour)
+                )
+            panels.append(
+                Panel(
+                    title=title, xlabel="rank of the true value", ylabel="share of data sets", series=series
+                )
+            )
         self.sections.append(
             Section(
                 title="Simulation-based calibration",
                 text="Weights are drawn from the prior and data from the likelihood, at n = {} and p = {}. The true values must "
-                "then rank uniformly among SMC's posterior draws. A loss defines no such data, so it is left out.".format(*_CALIBRATION_SHAPE),
-                figures=[Figure(name="calibration", caption="Uniform ranks follow the diagonal.", panels=panels)],
+                "then rank uniformly among SMC's posterior draws. A loss defines no such data, so it is left out.".format(
+                    *_CALIBRATION_SHAPE
+                ),
+                figures=[
+                    Figure(name="calibration", caption="Uniform ranks follow the diagonal.", panels=panels)
+                ],
             )
         )

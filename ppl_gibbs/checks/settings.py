@@ -30,18 +30,27 @@ class Settings(BaseModel):
             return cls.model_validate(values)
         except ValidationError as error:
             first = error.errors()[0]
-            raise InputError(f"The setting {first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from error
+            raise InputError(
+                f"The setting {first['loc'][0]} cannot be {first['input']!r}. {first['msg']}."
+            ) from error
 
 
 class _FeatureSettings(Settings):
     d: int = Field(400, ge=1, le=20_000)
     ridge: Positive = 0.005
     noise_variance: Positive = 0.1
-    activation: Annotated[Literal["quadratic", "relu", "sigmoid", "tanh"], BeforeValidator(lambda name: str(name).lower())] = "relu"
+    activation: Annotated[
+        Literal["quadratic", "relu", "sigmoid", "tanh"], BeforeValidator(lambda name: str(name).lower())
+    ] = "relu"
 
 
 class DefaultSettings(_FeatureSettings):
-    widths: Annotated[list[Width], BeforeValidator(_listed), Field(min_length=1, max_length=50)] = [50, 200, 400, 1000]
+    widths: Annotated[list[Width], BeforeValidator(_listed), Field(min_length=1, max_length=50)] = [
+        50,
+        200,
+        400,
+        1000,
+    ]
     standardise: bool = True
     peers: bool = True
 

@@ -60,7 +60,9 @@ def _read_study(path: Path) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
     if isinstance(listed := study.get("likelihoods"), list):
-        study["likelihoods"] = [str(path.parent / item) if str(item).endswith(".py") else item for item in listed]
+        study["likelihoods"] = [
+            str(path.parent / item) if str(item).endswith(".py") else item for item in listed
+        ]
     return study
 
 
@@ -71,7 +73,9 @@ def _model_suite(what: Any, settings: dict[str, Any]) -> Any:
     if not isinstance(what, str | Path):
         for name in settings:
             raise unknown("setting", name, ["seed", "potentials"])
-        return ModelSuite("Validation of a PyMC model", seed, {"seed": seed}, model=what, potentials=potentials)
+        return ModelSuite(
+            "Validation of a PyMC model", seed, {"seed": seed}, model=what, potentials=potentials
+        )
     file = ModelFile(what)
     return ModelSuite(
         f"Validation of {file.path.name}",

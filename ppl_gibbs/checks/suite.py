@@ -38,10 +38,18 @@ class Suite(ABC):
     def add_faults(self, faults: list[Check], where: str) -> None:
         self.checks += faults
         rows = [
-            {"fault": c.name.removeprefix("planted: "), "measured": c.measured, "expected": c.expected, "tolerance": c.tolerance, "outcome": c.detail}
+            {
+                "fault": c.name.removeprefix("planted: "),
+                "measured": c.measured,
+                "expected": c.expected,
+                "tolerance": c.tolerance,
+                "outcome": c.detail,
+            }
             for c in faults
         ]
-        text = f"A check that cannot fail proves nothing. {where}, and the ordinary checks were run unchanged."
+        text = (
+            f"A check that cannot fail proves nothing. {where}, and the ordinary checks were run unchanged."
+        )
         self.sections.append(Section(title="Planted faults", text=text, tables=[Table.from_rows(rows)]))
 
     def run(self, runner: Runner) -> Report:
@@ -56,7 +64,10 @@ class Suite(ABC):
         return Report(
             title=self.title,
             **verdict(self.checks),
-            summary=[*self.summary, f"Thresholds are set so that correct code fails about one run in {1 / FALSE_ALARM_RATE:,.0f}."],
+            summary=[
+                *self.summary,
+                f"Thresholds are set so that correct code fails about one run in {1 / FALSE_ALARM_RATE:,.0f}.",
+            ],
             checks=self.checks,
             findings=self.findings,
             sections=self.sections,

@@ -75,7 +75,9 @@ def classical_fit(problem: Specification) -> ClassicalFit:
     if problem.is_gaussian and not isinstance(problem.parameters["noise_sd"], np.ndarray):
         fits = nested_least_squares(problem)
         best = float(fits.log_likelihood[-1])
-        return ClassicalFit(problem.n, int(fits.k[-1]), best, float(fits.rss[-1]), saturated * bool(np.isnan(best)))
+        return ClassicalFit(
+            problem.n, int(fits.k[-1]), best, float(fits.rss[-1]), saturated * bool(np.isnan(best))
+        )
     basis, _ = nested_basis(problem.design(problem.features))
     unknowns = [name for name, value in problem.parameters.items() if is_prior(value)]
     k = basis.shape[1] * max(len(problem.classes) - 1, 1) + len(unknowns)
@@ -95,7 +97,9 @@ def _maximum_likelihood(problem: Specification, basis: Array, unknowns: list[str
     if problem.classes:
         others = pt.dot(basis, weights.reshape((basis.shape[1], -1)))
         eta = pt.concatenate([np.zeros((problem.n, 1)), others], axis=1)
-    found = {name: pt.exp(free[i]) if name in likelihood.positive else free[i] for i, name in enumerate(unknowns)}
+    found = {
+        name: pt.exp(free[i]) if name in likelihood.positive else free[i] for i, name in enumerate(unknowns)
+    }
     parameters = problem.fixed_parameters | found
     loss = -likelihood.log_density(eta, problem.responses, **parameters).mean()
     objective = interpreted([free], [loss, pt.grad(loss, free)])

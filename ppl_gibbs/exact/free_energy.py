@@ -74,6 +74,14 @@ def leave_one_out_risk(residual: Array, complement: Array, sums: Sums, beta: flo
     """
     n = len(residual)
     without = sums._replace(misfit=sums.misfit - residual**2 / complement)
-    posterior = noise_posterior(without, n - 1, beta * (n - 1) / n, noise) if n > 1 else noise_posterior(without, 1, 0, noise)
-    losses = np.log(2 * np.pi) + posterior.mean_log_variance + posterior.mean_precision * (residual / complement) ** 2
+    posterior = (
+        noise_posterior(without, n - 1, beta * (n - 1) / n, noise)
+        if n > 1
+        else noise_posterior(without, 1, 0, noise)
+    )
+    losses = (
+        np.log(2 * np.pi)
+        + posterior.mean_log_variance
+        + posterior.mean_precision * (residual / complement) ** 2
+    )
     return np.mean(losses + n / beta * (1 / complement - 1), axis=0) / 2

@@ -26,7 +26,9 @@ class Conjugate:
             )
         self.problem = problem
         self.noise: Noise = problem.parameters["noise_sd"]
-        self.penalty = float(((1.0 if isinstance(self.noise, VariancePrior) else self.noise) / problem.prior_sd) ** 2)
+        self.penalty = float(
+            ((1.0 if isinstance(self.noise, VariancePrior) else self.noise) / problem.prior_sd) ** 2
+        )
         """λn"""
         self.stretch = np.ones(problem.p + problem.intercept)
         self.stretch[: int(problem.intercept)] = problem.intercept_sd / problem.prior_sd
@@ -102,7 +104,9 @@ class GibbsPosterior:
     def variance_along(self, directions: Array) -> Array:
         """Var(aᵀw) for each row a."""
         stretched = directions * self._conjugate.stretch
-        return self._unit_variance * self._shrunk_norms(stretched @ self._spectrum.right, np.sum(stretched**2, axis=1))
+        return self._unit_variance * self._shrunk_norms(
+            stretched @ self._spectrum.right, np.sum(stretched**2, axis=1)
+        )
 
     def _shrunk_norms(self, seen: Array, squared_norms: Array) -> Array:
         unseen = np.maximum(squared_norms - np.sum(seen**2, axis=1), 0) if self.p > self.n else 0
@@ -115,7 +119,11 @@ class GibbsPosterior:
 
     @property
     def _noise_variance(self) -> float:
-        return float(1 / self._noise.mean_precision / (1 - 1 / self._noise.shape)) if self._noise.shape > 1 else np.inf
+        return (
+            float(1 / self._noise.mean_precision / (1 - 1 / self._noise.shape))
+            if self._noise.shape > 1
+            else np.inf
+        )
 
     def colour(self, normals: Array) -> Array:
         """Map rows of standard normals to deviations from the mean, given unit noise."""
@@ -130,7 +138,9 @@ class GibbsPosterior:
         rng = np.random.default_rng(seed)
         deviations = self.colour(rng.standard_normal((whole("count", count), self.p)))
         shape = self._noise.shape
-        precision = self._noise.mean_precision * (rng.gamma(shape, 1 / shape, (count, 1)) if shape < np.inf else 1)
+        precision = self._noise.mean_precision * (
+            rng.gamma(shape, 1 / shape, (count, 1)) if shape < np.inf else 1
+        )
         return self.mean + deviations / np.sqrt(precision)
 
     def predict(self, features: ArrayLike, *, noise: bool = True) -> Any:
@@ -160,14 +170,18 @@ class GibbsPosterior:
     @property
     def prior_risk(self) -> float:
         """E_π L_E."""
-        return float(self.risk(np.zeros(self.p)) + self._squares.sum() / (2 * self._conjugate.penalty * self.n))
+        return float(
+            self.risk(np.zeros(self.p)) + self._squares.sum() / (2 * self._conjugate.penalty * self.n)
+        )
 
     @property
     def risk_variance(self) -> float:
         """Var_P L_E."""
         h = self._squares / (self._squares + self._kappa)
         linear = np.sum(h * (self._complement * self._spectrum.projected) ** 2)
-        return float(linear / (self.beta * self.n * self._conjugate.known_variance) + np.sum(h**2) / (2 * self.beta**2))
+        return float(
+            linear / (self.beta * self.n * self._conjugate.known_variance) + np.sum(h**2) / (2 * self.beta**2)
+        )
 
     @property
     def reverse_kl(self) -> float:
@@ -176,7 +190,13 @@ class GibbsPosterior:
         h = ratio * self._complement
         # x − log(1 + x) = x h − ψ(h), which does not cancel for small x.
         spread = np.sum(ratio * h - psi(h, self._complement))
-        return float(spread + self.beta / self.n * (h @ self._spectrum.projected**2) / self._conjugate.known_variance) / 2
+        return (
+            float(
+                spread
+                + self.beta / self.n * (h @ self._spectrum.projected**2) / self._conjugate.known_variance
+            )
+            / 2
+        )
 
     @property
     def bic_minus(self) -> float:
@@ -185,21 +205,36 @@ class GibbsPosterior:
 
     @property
     def entropy(self) -> float:
-        prior_variances = self._conjugate.known_variance / self._conjugate.penalty * self._conjugate.stretch**2
+        prior_variances = (
+            self._conjugate.known_variance / self._conjugate.penalty * self._conjugate.stretch**2
+        )
         return float(np.log(2 * np.pi * np.e * prior_variances).sum() + np.log(self._complement).sum()) / 2
 
     @property
     def cross_entropy(self) -> float:
         """−E_P log π."""
-        prior_variances = self._conjugate.known_variance / self._conjugate.penalty * self._conjugate.stretch**2
-        return float(np.sum(np.log(2 * np.pi * prior_variances) + (self.mean**2 + self.variance) / prior_variances)) / 2
+        prior_variances = (
+            self._conjugate.known_variance / self._conjugate.penalty * self._conjugate.stretch**2
+        )
+        return (
+            float(
+                np.sum(np.log(2 * np.pi * prior_variances) + (self.mean**2 + self.variance) / prior_variances)
+            )
+            / 2
+        )
 
     def kl_to(self, other: "GibbsPosterior") -> float:
         """D(self‖other), for two posteriors with the same prior, noise and β/n but different data."""
         scaled = other._spectrum.right * other._spectrum.singular / np.sqrt(self._kappa)
         shift = (self.mean - other.mean) / self._conjugate.stretch
-        distance = (shift @ shift + np.sum((shift @ scaled) ** 2)) * self._conjugate.penalty / self._conjugate.known_variance
-        trace = self._shrunk_norms(scaled.T @ self._spectrum.right, np.sum(scaled**2, axis=0)).sum() - self.dof
+        distance = (
+            (shift @ shift + np.sum((shift @ scaled) ** 2))
+            * self._conjugate.penalty
+            / self._conjugate.known_variance
+        )
+        trace = (
+            self._shrunk_norms(scaled.T @ self._spectrum.right, np.sum(scaled**2, axis=0)).sum() - self.dof
+        )
         return float(trace + distance + np.log(other._complement).sum() - np.log(self._complement).sum()) / 2
 
     def __repr__(self) -> str:

@@ -100,7 +100,12 @@ def lemma_3(r: ArrayLike, ridge: ArrayLike, moments: Moments, phi: float, n: int
     outlier = n * moments.mean**2 * g
     extra_v = np.log1p(outlier) / n
     extra_u = outlier / (1 + outlier) / (n * (1 + (np.abs(1 - r) + 2 * gap(g, r, ridge)) * slope / ridge))
-    return Limit(limit.covariance_term + (extra_v - extra_u) / 2, u + extra_u, limit.V + extra_v, 4 * (u + extra_u) / ridge)
+    return Limit(
+        limit.covariance_term + (extra_v - extra_u) / 2,
+        u + extra_u,
+        limit.V + extra_v,
+        4 * (u + extra_u) / ridge,
+    )
 
 
 def lemma_3_density(x: ArrayLike, r: float, moments: Moments, phi: float) -> Array:

@@ -40,7 +40,9 @@ def _plain_svd(tall: Array) -> tuple[Array, Array, Array]:
 
 def _jacobi_svd(tall: Array) -> tuple[Array, Array, Array]:
     """Slower, but small singular values stay accurate when rows or columns are in very different units."""
-    singular, left, right, scaling, _, status = scipy.linalg.lapack.dgejsv(tall, joba=2, jobu=0, jobv=0, jobr=0)
+    singular, left, right, scaling, _, status = scipy.linalg.lapack.dgejsv(
+        tall, joba=2, jobu=0, jobv=0, jobr=0
+    )
     if status:
         raise np.linalg.LinAlgError("The singular value decomposition did not converge.")
     return left, singular * scaling[0] / scaling[1], right

@@ -35,19 +35,25 @@ def _blocks(columns: Array, y: Array, kappa: float) -> Iterator[_Block]:
     root: Array | None = None  # K = rootᵀ root; None is the identity, so tall data need no n × n matrix.
 
     def solve(right: Array, trans: int) -> Array:
-        return right if root is None else scipy.linalg.solve_triangular(root, right, trans, check_finite=False)
+        return (
+            right if root is None else scipy.linalg.solve_triangular(root, right, trans, check_finite=False)
+        )
 
     for part in map(slice, edges[:-1], edges[1:]):
         block = columns[:, part] / np.sqrt(kappa)
         size = block.shape[1]
-        q, r = scipy.linalg.qr(np.vstack([solve(block, 1), np.eye(size)]), mode="economic", check_finite=False)
+        q, r = scipy.linalg.qr(
+            np.vstack([solve(block, 1), np.eye(size)]), mode="economic", check_finite=False
+        )
         whitened = solve(y, 1)
         coordinates = whitened @ q[:n]
         remainder = np.concatenate([whitened, np.zeros(size)]) - q @ coordinates
         directions = solve(q[:n], 0)
         # Summing back from the block's end adds small terms; subtracting from its start would cancel.
         residuals = solve(remainder[:n], 0)[:, None] + _later_sums(directions * coordinates)
-        yield _Block(part, r, directions, coordinates, residuals, remainder @ remainder + _later_sums(coordinates**2))
+        yield _Block(
+            part, r, directions, coordinates, residuals, remainder @ remainder + _later_sums(coordinates**2)
+        )
         if part.stop < width:
             previous = np.eye(n, order="F") if root is None else root
             root = scipy.linalg.lapack.dtpqrt(0, min(n, 32), previous, block.T, overwrite_a=True)[0]
@@ -61,7 +67,12 @@ def _later_sums(terms: Array) -> Array:
 
 
 def sweep(
-    conjugate: Conjugate, beta: float, *, leave_one_out: bool = False, reverse: bool = False, test: tuple[Array, Array] | None = None
+    conjugate: Conjugate,
+    beta: float,
+    *,
+    leave_one_out: bool = False,
+    reverse: bool = False,
+    test: tuple[Array, Array] | None = None,
 ) -> dict[str, Array]:
     """`free_energy` for each number of leading columns, with AIC⁺, BIC⁻ and test losses on request."""
     problem = conjugate.problem
@@ -70,7 +81,9 @@ def sweep(
         compressed = np.linalg.qr(np.column_stack([columns, y]), mode="r")
         columns, y = compressed[:, :-1], compressed[:, -1]
     kappa = conjugate.penalty * n / beta
-    held_out = None if test is None else _HeldOut(conjugate.columns(test[0]) / np.sqrt(kappa), test[1], len(y))
+    held_out = (
+        None if test is None else _HeldOut(conjugate.columns(test[0]) / np.sqrt(kappa), test[1], len(y))
+    )
     dof, log_determinant, complement = 0.0, 0.0, np.ones((len(y), 1))
     tables, column_squares = [], np.cumsum(np.einsum("ij,ij->j", columns, columns))
     for block in _blocks(columns, y, kappa):
@@ -78,7 +91,9 @@ def sweep(
         log_determinants = log_determinant + np.cumsum(np.log(np.diag(block.factor) ** 2))
         dof, log_determinant = dofs[-1], log_determinants[-1]
         misfit = np.sum(block.residuals**2, axis=0)
-        sums = Sums(dofs, np.maximum(log_determinants - dofs, 0), misfit, np.maximum(block.quadratic - misfit, 0))
+        sums = Sums(
+            dofs, np.maximum(log_determinants - dofs, 0), misfit, np.maximum(block.quadratic - misfit, 0)
+        )
         table = free_energy(sums, n, beta, conjugate.noise)
         if leave_one_out:
             complement = complement[:, -1:] - np.cumsum(block.directions**2, axis=1)
@@ -91,7 +106,9 @@ def sweep(
         if held_out:
             errors, variances = held_out.advance(block, columns[:, block.columns] / np.sqrt(kappa))
             noise = noise_posterior(sums, n, beta, conjugate.noise)
-            table["test_loss"] = (np.log(2 * np.pi) + noise.mean_log_variance + noise.mean_precision * errors) / 2
+            table["test_loss"] = (
+                np.log(2 * np.pi) + noise.mean_log_variance + noise.mean_precision * errors
+            ) / 2
             table["test_risk"] = table["test_loss"] + variances * n / (2 * beta)
         tables.append(table)
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}

@@ -23,7 +23,9 @@ def versions() -> dict[str, str]:
 def _code() -> bytes:
     """The version alone would miss changes between releases."""
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(repr(versions()).encode() + b"".join(path.read_bytes() for path in sources)).digest()
+    return hashlib.sha256(
+        repr(versions()).encode() + b"".join(path.read_bytes() for path in sources)
+    ).digest()
 
 
 def fingerprint(value: Any) -> str:
@@ -50,12 +52,19 @@ def _parts(value: Any) -> Iterator[bytes]:
     elif hasattr(value, "model_dump") or dataclasses.is_dataclass(value):
         yield from _parts(vars(value))
     elif hasattr(value, "free_RVs"):
-        tags = [(v.name, [getattr(v.tag, key, None) for key in ("role", "beta", "is_loss")]) for v in value.named_vars.values()]
+        tags = [
+            (v.name, [getattr(v.tag, key, None) for key in ("role", "beta", "is_loss")])
+            for v in value.named_vars.values()
+        ]
         yield from _parts(tags)
         yield from _graph_parts([*value.logp(sum=False), *value.basic_RVs])
     elif hasattr(value, "owner"):
         yield from _graph_parts([value])
-    elif callable(value) and getattr(value, "__module__", "").startswith("ppl_gibbs.") and not value.__closure__:
+    elif (
+        callable(value)
+        and getattr(value, "__module__", "").startswith("ppl_gibbs.")
+        and not value.__closure__
+    ):
         yield f"{value.__module__}.{value.__qualname__}:{value.__code__.co_firstlineno}".encode()
     else:
         yield _never_equal()
@@ -70,7 +79,11 @@ def _graph_parts(outputs: list[Any]) -> Iterator[bytes]:
         if variable not in index:
             index[variable] = len(index)
             yield str(variable.type).encode()
-            data = variable.get_value(borrow=True) if hasattr(variable, "get_value") else getattr(variable, "data", None)
+            data = (
+                variable.get_value(borrow=True)
+                if hasattr(variable, "get_value")
+                else getattr(variable, "data", None)
+            )
             if not isinstance(data, np.random.Generator):
                 yield from _parts(data)
         yield str(index[variable]).encode()

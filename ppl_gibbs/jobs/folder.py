@@ -42,7 +42,9 @@ class Folder:
 
     def require_ours(self, name: str) -> None:
         path = self.path / name
-        if path.is_symlink() or (path.exists() and not (path.is_file() and self._mark(path.read_bytes()).exists())):
+        if path.is_symlink() or (
+            path.exists() and not (path.is_file() and self._mark(path.read_bytes()).exists())
+        ):
             raise InputError(
                 f"{path} was not written by ppl-gibbs, or has been edited, so it is left alone. "
                 "Move it, or choose another output folder."

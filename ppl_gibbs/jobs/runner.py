@@ -29,7 +29,9 @@ _FEWEST_FOR_A_POOL = 5
 _CONNECT_SECONDS = 10
 # The pool replaces a worker whose memory has grown, which loses nothing.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
-_ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1")
+_ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1"
+)
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,12 @@ class Runner:
                 if isinstance(client, str):
                     client = stack.enter_context(distributed.Client(client, timeout=_CONNECT_SECONDS))
                 client.wait_for_workers(1, timeout=12 * _CONNECT_SECONDS)
-            except (OSError, ValueError, TimeoutError, distributed.exceptions.WorkerStartTimeoutError) as error:
+            except (
+                OSError,
+                ValueError,
+                TimeoutError,
+                distributed.exceptions.WorkerStartTimeoutError,
+            ) as error:
                 raise InputError(f"Cannot use the Dask scheduler {self.scheduler}: {error}") from error
             # In a closure, Dask does not search the job's data for tasks of its own.
             futures = {client.submit(lambda job=job: _execute(job, 1), pure=False): job for job in jobs}
@@ -211,7 +218,12 @@ class Runner:
     def _progress(self, total: int, reused: int) -> Iterator[Callable[[str], None]]:
         if reused:
             self._console.print(f"Reusing {reused} of {total} finished jobs.")
-        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+        columns = (
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
         is_live = self._console.is_terminal
         with Progress(*columns, console=self._console, transient=True, disable=not is_live) as bar:
             task = bar.add_task("", total=total, completed=reused)

@@ -84,5 +84,7 @@ class RandomFeatures:
         inputs = finite_array("inputs", inputs, 2)
         if inputs.shape[1] != self.d:
             raise InputError(f"inputs has {inputs.shape[1]} columns, but these features take d = {self.d}.")
-        features = activation_function(self.activation)(inputs @ (self.weights / np.sqrt(self.d)) + self.offsets)
+        features = activation_function(self.activation)(
+            inputs @ (self.weights / np.sqrt(self.d)) + self.offsets
+        )
         return (features - self._raw.mean) / np.sqrt(self._raw.variance) if self.standardise else features

@@ -47,7 +47,10 @@ class Likelihood:
         import pytensor.tensor as pt
 
         parameters = {name: pt.scalar() for name in self.parameters}
-        eta, y = pt.matrix() if self.per_class else pt.vector(), pt.lvector() if self.per_class else pt.vector()
+        eta, y = (
+            pt.matrix() if self.per_class else pt.vector(),
+            pt.lvector() if self.per_class else pt.vector(),
+        )
         return self.name, dict(self.parameters), self.log_density(eta, y, **parameters)
 
     def evaluate(self, eta: Array, y: Array, **parameters: Any) -> Array:
@@ -62,7 +65,9 @@ class Likelihood:
         if self.simulate:
             return self.simulate(eta, rng)
         if not (distribution := self.distribution):
-            raise InputError(f"The loss {self.name!r} has no distribution to draw responses from; give simulate=.")
+            raise InputError(
+                f"The loss {self.name!r} has no distribution to draw responses from; give simulate=."
+            )
         return self._run(lambda eta: distribution(eta, **parameters), eta, rng)
 
     def is_discrete(self, **parameters: Any) -> bool:
@@ -80,13 +85,21 @@ class Likelihood:
             return interpreted([symbol], expression(symbol), rng)(np.asarray(eta, float))
 
 
-def interpreted(inputs: list[Any], outputs: Any, rng: np.random.Generator | None = None) -> Callable[..., Any]:
+def interpreted(
+    inputs: list[Any], outputs: Any, rng: np.random.Generator | None = None
+) -> Callable[..., Any]:
     """A PyTensor function that runs in NumPy: for a few large calls, compiling would cost more."""
     from pymc.pytensorf import compile as compile_function
     from pytensor.compile.mode import Mode
 
     mode = Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt", "cxx_only")
-    return compile_function(inputs, outputs, random_seed=int(rng.integers(2**62)) if rng else 0, mode=mode, on_unused_input="ignore")
+    return compile_function(
+        inputs,
+        outputs,
+        random_seed=int(rng.integers(2**62)) if rng else 0,
+        mode=mode,
+        on_unused_input="ignore",
+    )
 
 
 def resolve(likelihood: "str | Likelihood", link: str | None = None) -> Likelihood:
@@ -137,18 +150,25 @@ BUILT_IN = {
         _built_in("bernoulli_probit", lambda eta: pm.Bernoulli.dist(logit_p=_probit_logit(eta))),
         _built_in("binomial", lambda eta, trials: pm.Binomial.dist(trials, logit_p=eta), trials=None),
         _built_in(
-            "binomial_probit", lambda eta, trials: pm.Binomial.dist(trials, logit_p=_probit_logit(eta)), trials=None
+            "binomial_probit",
+            lambda eta, trials: pm.Binomial.dist(trials, logit_p=_probit_logit(eta)),
+            trials=None,
         ),
         _built_in("categorical", lambda eta: pm.Categorical.dist(logit_p=eta)),
         _built_in("poisson", lambda eta, exposure: pm.Poisson.dist(_rate(eta, exposure)), exposure=1.0),
         _built_in(
             "negative_binomial",
-            lambda eta, dispersion, exposure: pm.NegativeBinomial.dist(mu=_rate(eta, exposure), alpha=dispersion),
+            lambda eta, dispersion, exposure: pm.NegativeBinomial.dist(
+                mu=_rate(eta, exposure), alpha=dispersion
+            ),
             dispersion=lambda name: pm.LogNormal(name, 0, 2),
             exposure=1.0,
         ),
         _built_in(
-            "student_t", lambda eta, noise_sd, nu: pm.StudentT.dist(nu, eta, sigma=noise_sd), noise_sd=None, nu=4.0
+            "student_t",
+            lambda eta, noise_sd, nu: pm.StudentT.dist(nu, eta, sigma=noise_sd),
+            noise_sd=None,
+            nu=4.0,
         ),
         _built_in("laplace", lambda eta, noise_sd: pm.Laplace.dist(eta, noise_sd), noise_sd=None),
     ]

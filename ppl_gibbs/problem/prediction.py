@@ -47,12 +47,18 @@ class Predictor:
     def probabilities(self, design: Array, classes: int) -> Array:
         return np.exp([self.log_density(design, np.full(len(design), code), {}) for code in range(classes)]).T
 
-    def summary(self, design: Array, fixed: dict[str, Any], level: float, rng: np.random.Generator) -> pd.DataFrame:
+    def summary(
+        self, design: Array, fixed: dict[str, Any], level: float, rng: np.random.Generator
+    ) -> pd.DataFrame:
         """The mean and central interval of a new response; for a loss, which cannot make one, of η."""
         parts = []
         for _, eta, parameters in self._chunks(design, fixed):
             draws = eta if self.likelihood.loss else self.likelihood.draw(eta, rng, **parameters)
-            parts.append(np.vstack([draws.mean(axis=0), np.quantile(draws, tails(level), axis=0, method="inverted_cdf")]))
+            parts.append(
+                np.vstack(
+                    [draws.mean(axis=0), np.quantile(draws, tails(level), axis=0, method="inverted_cdf")]
+                )
+            )
         table = pd.DataFrame(np.hstack(parts).T, columns=["mean", "lower", "upper"])
         if self.likelihood.name.startswith("bernoulli"):
             table["mean"] = self.probabilities(design, 2)[:, 1]

@@ -23,7 +23,9 @@ class VariancePrior:
     def __call__(self, name: str) -> Any:
         import pymc as pm
 
-        return pm.Deterministic(name, pm.math.sqrt(pm.InverseGamma(f"{name}_squared", self.shape, self.scale)))
+        return pm.Deterministic(
+            name, pm.math.sqrt(pm.InverseGamma(f"{name}_squared", self.shape, self.scale))
+        )
 
 
 def is_prior(value: Any) -> bool:

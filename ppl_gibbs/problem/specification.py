@@ -61,9 +61,13 @@ class Specification:
         if len(self.y) != self.n:
             raise InputError(f"features has {self.n} rows, but y has {len(self.y)}.")
         if not self.n or not (self.p or intercept):
-            raise InputError(f"features has shape {self.features.shape}; it needs a row, and a column or an intercept.")
+            raise InputError(
+                f"features has shape {self.features.shape}; it needs a row, and a column or an intercept."
+            )
         if (prior_sd is None) == (ridge is None):
-            raise InputError("Give exactly one of prior_sd and ridge: the evidence depends on the prior's scale.")
+            raise InputError(
+                "Give exactly one of prior_sd and ridge: the evidence depends on the prior's scale."
+            )
         self.intercept, self.intercept_sd = bool(intercept), positive("intercept_sd", intercept_sd)
         self.parameters = self.checked_parameters(dict(self.likelihood.parameters) | parameters, self.n)
         self.ridge = None if ridge is None else positive("ridge", ridge)
@@ -81,10 +85,17 @@ class Specification:
     def checked_parameters(self, given: dict[str, Any], rows: int) -> dict[str, Any]:
         for name, value in given.items():
             if name not in self.likelihood.parameters:
-                raise unknown(f"argument for the {self.likelihood.name} likelihood:", name, self.likelihood.parameters)
+                raise unknown(
+                    f"argument for the {self.likelihood.name} likelihood:", name, self.likelihood.parameters
+                )
             if value is None:
-                raise InputError(f"The {self.likelihood.name} likelihood needs {name}=, as a value or a prior.")
-        values = {name: checked(name, value, rows, name in self.likelihood.positive) for name, value in given.items()}
+                raise InputError(
+                    f"The {self.likelihood.name} likelihood needs {name}=, as a value or a prior."
+                )
+        values = {
+            name: checked(name, value, rows, name in self.likelihood.positive)
+            for name, value in given.items()
+        }
         trials = values.get("trials", 1)
         if is_prior(trials) or np.any(trials % 1):
             raise InputError("trials must be whole numbers.")
@@ -131,7 +142,9 @@ class Specification:
         y = np.broadcast_to(self.responses, eta.shape[:2])
         possible = np.isfinite(self.likelihood.evaluate(eta, y, **self._typical_parameters))
         if possible.shape != eta.shape[:2]:
-            raise InputError(f"The likelihood {self.likelihood.name!r} must give one value for each row, not a sum.")
+            raise InputError(
+                f"The likelihood {self.likelihood.name!r} must give one value for each row, not a sum."
+            )
         outside = ~possible.any(axis=0) | (self.responses != self.y)
         if outside.any():
             row = int(np.argmax(outside))
@@ -153,7 +166,9 @@ class Specification:
             unit = parameters["noise_sd"] if self.scales_with_noise else 1.0
             eta = pt.zeros((self.n, len(self.classes)) if self.classes else (self.n,))
             if self.p:
-                w = pm.Normal("w", 0, unit * in_model("prior_sd", self.prior_sd), dims=("feature", *per_class))
+                w = pm.Normal(
+                    "w", 0, unit * in_model("prior_sd", self.prior_sd), dims=("feature", *per_class)
+                )
                 eta = pt.dot(self.features, w)
             if self.intercept:
                 eta = eta + pm.Normal("intercept", 0, unit * self.intercept_sd, dims=per_class)
@@ -161,7 +176,9 @@ class Specification:
             if beta != self.n:
                 # Beside the observed variable, not in its place, so pointwise values and predictions stay right.
                 total = self.likelihood.log_density(eta, self.responses, **parameters).sum()
-                tempering = pm.Potential("tempering", pt.where(pt.isinf(total), 0, (beta / self.n - 1) * total))
+                tempering = pm.Potential(
+                    "tempering", pt.where(pt.isinf(total), 0, (beta / self.n - 1) * total)
+                )
                 tempering.tag.role, tempering.tag.beta = "likelihood", beta
         return model
 
@@ -178,7 +195,13 @@ class Specification:
 
         signature = ",".join(["(k)" if self.classes else "()", *["()"] * len(parameters)]) + "->()"
         observed = pm.CustomDist(
-            "y", eta, *parameters.values(), logp=log_density, signature=signature, observed=self.y, dims="observation"
+            "y",
+            eta,
+            *parameters.values(),
+            logp=log_density,
+            signature=signature,
+            observed=self.y,
+            dims="observation",
         )
         observed.tag.is_loss = True
 

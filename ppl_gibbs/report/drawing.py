@@ -42,7 +42,9 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
             mesh.set_clim(-np.nanmax(np.abs(values)), np.nanmax(np.abs(values)))
             ax.figure.colorbar(mesh, ax=ax, label=grid.label)
         for position, series in enumerate(panel.series):
-            _draw_series(ax, series, _PALETTE[(position if series.colour is None else series.colour) % len(_PALETTE)])
+            _draw_series(
+                ax, series, _PALETTE[(position if series.colour is None else series.colour) % len(_PALETTE)]
+            )
         ax.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
         for name, scale, axis in [("xscale", panel.xscale, ax.xaxis), ("yscale", panel.yscale, ax.yaxis)]:
             if scale != "linear":
@@ -51,8 +53,8 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
                 axis.set_major_formatter("{x:g}")
                 low, high = axis.get_view_interval()
                 axis.set_minor_formatter(_minor_label if 0 < high < 50 * low else "")
-        if panel.ylim:
-            ax.set_ylim(panel.ylim)
+        if isinstance(ax.xaxis.get_major_locator(), mpl.ticker.AutoLocator):
+            ax.locator_params("x", nbins=6)
         if any(series.label for series in panel.series):
             ax.legend()
     return ax
@@ -111,7 +113,11 @@ def pictures(figure: Figure, formats: tuple[str, ...]) -> list[dict[str, bytes]]
     """Each of the figure's pictures, in each format."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvases = _diagnostics(figure.chains) if figure.chains else [draw_figure(figure, _axes(figure, Canvas))[0].figure]
+        canvases = (
+            _diagnostics(figure.chains)
+            if figure.chains
+            else [draw_figure(figure, _axes(figure, Canvas))[0].figure]
+        )
         results: list[dict[str, bytes]] = []
         for canvas in canvases:
             results.append({})

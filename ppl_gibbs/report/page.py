@@ -34,6 +34,9 @@ def _as_csv(figure: Figure) -> str:
             rows += [(panel.title, series.label or series.style, *point) for point in points]
         if grid := panel.grid:
             for y, values in zip(grid.y, grid.values, strict=True):
-                rows += [(panel.title, grid.label, x, y, None, None, v) for x, v in zip(grid.x, values, strict=True)]
+                rows += [
+                    (panel.title, grid.label, x, y, None, None, v)
+                    for x, v in zip(grid.x, values, strict=True)
+                ]
     csv.writer(text := io.StringIO()).writerows(map(spreadsheet_safe, row) for row in rows)
     return text.getvalue()

@@ -20,7 +20,12 @@ def replicates_panel(result: Any) -> Panel:
     runs = result.diagnostics["replicates"]
     pooled = Series.around("pooled ± 2 se", [0.5, len(runs) + 0.5], [result.log_partition] * 2, 2 * result.se)
     each = Series(label="replicates", x=np.arange(1, len(runs) + 1), y=runs, style="points")
-    return Panel(title=_title(result, "Independent runs"), xlabel="replicate", ylabel="log Z (nats)", series=[pooled, each])
+    return Panel(
+        title=_title(result, "Independent runs"),
+        xlabel="replicate",
+        ylabel="log Z (nats)",
+        series=[pooled, each],
+    )
 
 
 def path_panel(result: Any) -> Panel:
@@ -29,11 +34,15 @@ def path_panel(result: Any) -> Panel:
         Series.around("log Z", path["beta"], path["log_partition"], 2 * path["se"].to_numpy()),
         Series.around("KL", path["beta"], path["kl"], 2 * path["kl_se"].to_numpy()),
     ]
-    return Panel(title=_title(result, "From the prior"), xlabel="β", xscale="log", ylabel="nats", series=series)
+    return Panel(
+        title=_title(result, "From the prior"), xlabel="β", xscale="log", ylabel="nats", series=series
+    )
 
 
 def comparison_panel(table: Any) -> Panel:
-    names = [str(name) + ("" if reliable else " (NOT RELIABLE)") for name, reliable in table["reliable"].items()]
+    names = [
+        str(name) + ("" if reliable else " (NOT RELIABLE)") for name, reliable in table["reliable"].items()
+    ]
     errors = 2 * table["log_bayes_factor_se"].to_numpy()
     series = Series.around("", names, table["log_bayes_factor"], errors, style="points")
     return Panel(title="Against the best model, ± 2 se", ylabel="log Bayes factor", series=[series])
@@ -47,7 +56,13 @@ def sensitivity_panel(table: Any) -> Panel:
         )
         for name, rows in table.groupby("model", sort=False)
     ]
-    return Panel(title="Evidence against the prior's scale", xlabel="scale", xscale="log", ylabel="log evidence", series=series)
+    return Panel(
+        title="Evidence against the prior's scale",
+        xlabel="scale",
+        xscale="log",
+        ylabel="log evidence",
+        series=series,
+    )
 
 
 def errors_panel(title: str, names: Any, errors: Any, se: Any, unit: str = "sampled − exact (nats)") -> Panel:
@@ -62,5 +77,9 @@ def scores_panel(title: str, scores: dict[str, Any]) -> Panel:
     for colour, (label, values) in enumerate(scores.items()):
         if count := np.size(values):
             normal, style = ndtri((np.arange(count) + 0.5) / count), "dots" if count > 30 else "points"
-            series.append(Series(label=label, x=normal, y=np.sort(values, axis=None), style=style, colour=colour))
-    return Panel(title=title, xlabel="standard normal quantile", ylabel="deviation / Monte Carlo error", series=series)
+            series.append(
+                Series(label=label, x=normal, y=np.sort(values, axis=None), style=style, colour=colour)
+            )
+    return Panel(
+        title=title, xlabel="standard normal quantile", ylabel="deviation / Monte Carlo error", series=series
+    )

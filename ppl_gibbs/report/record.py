@@ -102,7 +102,6 @@ class Panel(BaseModel):
     ylabel: str = ""
     xscale: str = "linear"
     yscale: str = "linear"
-    ylim: Strict = None
     series: list[Series] = []
     grid: Grid | None = None
 
@@ -189,7 +188,9 @@ class Report(BaseModel):
             require_format(stored["format"], FORMAT, path)
             return cls.model_validate(stored)
         except (json.JSONDecodeError, UnicodeError, ValidationError, KeyError, TypeError) as error:
-            raise InputError(f"{path} is damaged, or is not a ppl-gibbs result. Run its command again.") from error
+            raise InputError(
+                f"{path} is damaged, or is not a ppl-gibbs result. Run its command again."
+            ) from error
 
     def __str__(self) -> str:
         from ppl_gibbs.report.terminal import render

@@ -18,9 +18,13 @@ def render(report: Report) -> str:
     tables = list(report.headline)
     if report.checks:
         columns = ["name", "measured", "expected", "tolerance", "status"]
-        tables.append(Table(columns=columns, rows=[[getattr(c, key) for key in columns] for c in report.checks]))
+        tables.append(
+            Table(columns=columns, rows=[[getattr(c, key) for key in columns] for c in report.checks])
+        )
     if report.findings:
-        tables.append(Table(columns=["claim", "verdict"], rows=[[f.claim, f.verdict] for f in report.findings]))
+        tables.append(
+            Table(columns=["claim", "verdict"], rows=[[f.claim, f.verdict] for f in report.findings])
+        )
     for table in tables:
         grid = RichTable(title=table.title or None, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
         for index, column in enumerate(table.columns):

@@ -106,7 +106,11 @@ class Estimation:
         )
 
     def run(
-        self, route: str = "auto", posterior: xr.DataTree | None = None, path: bool = False, replicates: int = 8
+        self,
+        route: str = "auto",
+        posterior: xr.DataTree | None = None,
+        path: bool = False,
+        replicates: int = 8,
     ) -> Evidence:
         """Validation may also take the route "poor fit", and ask for more `replicates` than are needed."""
         with one_blas_thread(), np.errstate(all="ignore"):
@@ -132,7 +136,11 @@ class Estimation:
             witnesses = None if given is None else density.points(given[::4], found.sites, found.power)
             estimate = estimator.automatic(witnesses)
         else:
-            alone = {"fitted": estimator.from_fits, "prior": estimator.from_prior, "poor fit": estimator.from_poor_fit}
+            alone = {
+                "fitted": estimator.from_fits,
+                "prior": estimator.from_prior,
+                "poor fit": estimator.from_poor_fit,
+            }
             estimate = alone[route]()
         if not np.isfinite(estimate.log_z):
             raise ModelError("No particle reached a point of positive density; " + " ".join(estimate.reasons))
@@ -147,7 +155,9 @@ class Estimation:
             if tempered is not estimate:
                 reasons += [f"Along the path: {reason}" for reason in tempered.reasons]
                 if abs(tempered.log_z - estimate.log_z) > 4 * math.hypot(tempered.se, estimate.se) + 0.02:
-                    reasons.append("The path from the prior ends at another value than the route from the fit.")
+                    reasons.append(
+                        "The path from the prior ends at another value than the route from the fit."
+                    )
         if given is not None:
             ours = np.vstack(estimate.replicates.draws(128, self.rng, moves=0))
             notes += coverage_note(given, density.values(ours, found.sites, found.power))

@@ -49,7 +49,9 @@ def laplace(model: pm.Model, potentials: dict[str, str] | None = None, seed: int
                 if abs(log_determinant - np.linalg.slogdet(wider)[1]) > 0.05:
                     break
                 volume = (density.size * np.log(2 * np.pi) - log_determinant) / 2
-                return Laplace(float(combine(centre.terms, weights)[0] + volume), float(centre.terms[0, LIKELIHOOD]))
+                return Laplace(
+                    float(combine(centre.terms, weights)[0] + volume), float(centre.terms[0, LIKELIHOOD])
+                )
             peak = target.chart.points(step)
     return Laplace(np.nan, np.nan)
 

@@ -59,7 +59,13 @@ def run_nuts(model: pm.Model, seed: int, quantities: Callable[[xr.Dataset], Arra
     for draws, acceptance in _ATTEMPTS[: 1 if fixed else None]:
         settings = {"draws": draws, "tune": draws // 2, "target_accept": acceptance} | fixed
         tree = nutpie.sample(
-            compiled, chains=CHAINS, cores=available_cores(), seed=seed, progress_bar=False, save_warmup=False, **settings
+            compiled,
+            chains=CHAINS,
+            cores=available_cores(),
+            seed=seed,
+            progress_bar=False,
+            save_warmup=False,
+            **settings,
         )
         values = quantities(tree["posterior"].to_dataset())
         run = NutsRun(tree, values, _diagnose(_labelled(values[..., np.ptp(values, axis=(0, 1)) > 0]), tree))

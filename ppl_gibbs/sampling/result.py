@@ -82,7 +82,11 @@ class Evidence:
 
     def to_dict(self) -> dict[str, Any]:
         """Everything but the path and the draws."""
-        return {item.name: getattr(self, item.name) for item in fields(self) if item.name not in ("path", "_draws")}
+        return {
+            item.name: getattr(self, item.name)
+            for item in fields(self)
+            if item.name not in ("path", "_draws")
+        }
 
     def save(self, path: str | Path) -> None:
         """Write a netCDF file, which `load` and ArviZ both read."""

@@ -66,8 +66,22 @@ def select(
         search = Search(table, copies, seed, runner)
         ranking, name = search.ranking()
         best = _chosen(table, search, ranking.loc[name], copies)
-        settings = {"table": frame.attrs.get("source"), "target": table.target.name, "likelihood": table.likelihood, "seed": seed, "widths": search.widths}
-        report = selection_report(table, search, ranking, best, [best.check(seed)] if check else [], settings=settings, timings=runner.seconds)
+        settings = {
+            "table": frame.attrs.get("source"),
+            "target": table.target.name,
+            "likelihood": table.likelihood,
+            "seed": seed,
+            "widths": search.widths,
+        }
+        report = selection_report(
+            table,
+            search,
+            ranking,
+            best,
+            [best.check(seed)] if check else [],
+            settings=settings,
+            timings=runner.seconds,
+        )
         if runner.folder:
             runner.publish(report, {"model.nc": best.to_bytes()})
     return Selection(best, ranking, report)
@@ -79,7 +93,10 @@ def _chosen(table: Table, search: Search, row: pd.Series, copies: int) -> Chosen
     if features := random_map(candidate, table.inputs, int(row["seed"])):
         arrays |= {"feature_weights": features.weights, "feature_offsets": features.offsets}
     if run:
-        arrays |= {name: np.array(draws) for name, draws in (run["drawn"] | {"coefficients": run["coefficients"]}).items()}
+        arrays |= {
+            name: np.array(draws)
+            for name, draws in (run["drawn"] | {"coefficients": run["coefficients"]}).items()
+        }
     return ChosenModel(
         **vars(candidate),
         likelihood=table.likelihood,
@@ -88,7 +105,9 @@ def _chosen(table: Table, search: Search, row: pd.Series, copies: int) -> Chosen
         draw_log_evidence=float(row["draw_log_evidence"]),
         draw_se=run.get("se", 0.0),
         # A rival whose evidence may be too low could be the real winner.
-        reasons=[f"{name}: {reason}" for name, rival in search.samples.items() for reason in rival["reasons"]],
+        reasons=[
+            f"{name}: {reason}" for name, rival in search.samples.items() for reason in rival["reasons"]
+        ],
         copies=copies,
         encoders=table.encoders,
         target=table.target,

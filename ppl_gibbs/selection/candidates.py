@@ -87,6 +87,10 @@ def principal_axes(features: Array) -> tuple[Array, Array]:
     n, p = features.shape
     if not p:
         return np.empty(0), np.empty((n, 0))
-    squares, vectors = scipy.linalg.eigh(features @ features.T if p >= n else features.T @ features, driver="evd")
+    squares, vectors = scipy.linalg.eigh(
+        features @ features.T if p >= n else features.T @ features, driver="evd"
+    )
     kept = squares > 1e-12 * squares[-1]
-    return squares[kept], vectors[:, kept] if p >= n else features @ (vectors[:, kept] / np.sqrt(squares[kept]))
+    return squares[kept], vectors[:, kept] if p >= n else features @ (
+        vectors[:, kept] / np.sqrt(squares[kept])
+    )

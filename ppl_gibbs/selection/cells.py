@@ -10,7 +10,20 @@ import pandas as pd
 from ppl_gibbs.errors import InputError
 
 _MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"}
-_MISSING_NUMBER = {"-", "–", "—", ".", "--", "none", "missing", "n.a.", "#div/0!", "#value!", "#num!", "#ref!"}
+_MISSING_NUMBER = {
+    "-",
+    "–",
+    "—",
+    ".",
+    "--",
+    "none",
+    "missing",
+    "n.a.",
+    "#div/0!",
+    "#value!",
+    "#num!",
+    "#ref!",
+}
 _SPELLINGS = {
     mark: rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{re.escape(group)}\d{{3}})+)(?:{re.escape(mark)}\d*)?|{re.escape(mark)}\d+)(?:e[-+]?\d+)?"
     for mark, group in [".,", ",."]
@@ -48,7 +61,9 @@ class Cells:
             self._texts = pd.Series([str(value) for value in values], dtype="str").str.strip()
             self._missing = self._texts.str.lower().isin(_MISSING).to_numpy()
             self._bare = _bare(self._texts, self._missing)
-            self._spelt = {mark: self._bare.str.fullmatch(pattern).to_numpy() for mark, pattern in _SPELLINGS.items()}
+            self._spelt = {
+                mark: self._bare.str.fullmatch(pattern).to_numpy() for mark, pattern in _SPELLINGS.items()
+            }
             self._blank = self._missing | self._texts.str.lower().isin(_MISSING_NUMBER).to_numpy()
 
     @property
@@ -63,19 +78,36 @@ class Cells:
         """The marks that some cell of text can only be read with."""
         if self._typed is not None or not self.looks_numeric:
             return set()
-        return {mark for mark, other in [".,", ",."] if np.any(self._spelt[mark] & ~self._spelt[other] & self._is_text)}
+        return {
+            mark
+            for mark, other in [".,", ",."]
+            if np.any(self._spelt[mark] & ~self._spelt[other] & self._is_text)
+        }
 
     def numbers(self, table_mark: str | None, separator: str | None) -> pd.Series:
         """`table_mark` is the decimal mark that the user or the other columns indicate."""
         if self._typed is not None:
-            self._reject(np.isinf(self._typed.to_numpy()), "an infinite number", "Leave the cell empty if it is missing.")
+            self._reject(
+                np.isinf(self._typed.to_numpy()),
+                "an infinite number",
+                "Leave the cell empty if it is missing.",
+            )
             return self._typed
         marks = self.decimal_marks
         mark = marks.pop() if len(marks) == 1 else table_mark
         if mark is None:
             doubtful = "[.,]" if separator == ";" else "," if separator != "," else "$^"
-            unclear = self._bare.str.contains(doubtful).to_numpy() & self._spelt["."] & self._spelt[","] & self._is_text
-            self._reject(unclear[self._codes], "{}, which could have a decimal mark or a thousands separator", "Name the decimal mark with --decimal.")
+            unclear = (
+                self._bare.str.contains(doubtful).to_numpy()
+                & self._spelt["."]
+                & self._spelt[","]
+                & self._is_text
+            )
+            self._reject(
+                unclear[self._codes],
+                "{}, which could have a decimal mark or a thousands separator",
+                "Name the decimal mark with --decimal.",
+            )
             mark = "."
         readable = np.where(self._is_text, self._spelt[mark], self._spelt["."])
         self._reject(
@@ -84,7 +116,9 @@ class Cells:
             "Correct it, leave the column out with --drop, or use --categorical if it holds labels.",
         )
         plain = self._bare.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
-        values = plain.where(self._is_text, self._bare).where(readable).astype("float64").to_numpy()[self._codes]
+        values = (
+            plain.where(self._is_text, self._bare).where(readable).astype("float64").to_numpy()[self._codes]
+        )
         self._reject(np.isinf(values), "{}, which is too large", "Correct it.")
         return pd.Series(values, self.index)
 
@@ -99,13 +133,17 @@ class Cells:
         if np.any(faulty):
             position = int(np.argmax(faulty))
             cell = "" if self._typed is not None else self._texts.iloc[self._codes[position]]
-            raise InputError(f"Row {self.index[position]} of column {self.name!r} holds {what.format(repr(cell))}. {remedy}")
+            raise InputError(
+                f"Row {self.index[position]} of column {self.name!r} holds {what.format(repr(cell))}. {remedy}"
+            )
 
 
 def _bare(texts: pd.Series, missing: Any) -> pd.Series:
     """Without what spreadsheets put around a number."""
     bare = texts.str.lower().str.replace("−", "-").str.replace(r"^'|[$€£¥]", "", regex=True).str.strip()
-    bare = bare.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True).str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True)
+    bare = bare.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True).str.replace(
+        "(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True
+    )
     bare = bare.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)
     return bare.str.removesuffix("%").str.strip() if bare[~missing].str.endswith("%").all() else bare
 
@@ -132,7 +170,9 @@ class Columns:
         return self.cells[name].numbers(self._mark, self._separator)
 
     def find(self, name: Any) -> str | None:
-        matches = [own for own in self.cells if own == tidy(name)] or [own for own in self.cells if folded(own) == folded(name)]
+        matches = [own for own in self.cells if own == tidy(name)] or [
+            own for own in self.cells if folded(own) == folded(name)
+        ]
         if len(matches) > 1:
             raise InputError(f"{name!r} could mean any of the columns {matches}. Write it exactly.")
         return matches[0] if matches else None
@@ -144,7 +184,9 @@ def _not_data(frame: pd.DataFrame, names: list[str]) -> Any:
     if "source" not in frame.attrs or not len(frame):
         return aside
     for position in np.flatnonzero(frame.iloc[:, -1].to_numpy() == frame.columns[-1]):
-        aside[position] = [tidy(cell) for cell in frame.iloc[position]] == [tidy(name) for name in frame.columns]
+        aside[position] = [tidy(cell) for cell in frame.iloc[position]] == [
+            tidy(name) for name in frame.columns
+        ]
     for position in range(len(frame) - 1, max(len(frame) - 6, 0), -1):
         texts = [folded(cell) for cell in frame.iloc[position] if not pd.isna(cell) and tidy(cell)]
         is_note = len(texts) == 1 and len(names) > 1 and len(texts[0].split()) > 1

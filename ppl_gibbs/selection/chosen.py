@@ -58,7 +58,10 @@ class ChosenModel:
         candidate = Candidate(self.kind, self.activation, self.width)
         if features := random_map(candidate, self.arrays["inputs"], 0):
             # Stored, not drawn again from a seed, as NumPy's streams may change.
-            features.weights, features.offsets = self.arrays["feature_weights"], self.arrays["feature_offsets"]
+            features.weights, features.offsets = (
+                self.arrays["feature_weights"],
+                self.arrays["feature_offsets"],
+            )
         return Design(candidate, self.arrays["inputs"], features)
 
     @cached_property
@@ -76,7 +79,9 @@ class ChosenModel:
     def _inputs(self, columns: Columns) -> Array:
         if not len(columns.index):
             raise InputError("There are no rows to predict.")
-        return encode_all(self.encoders, [encoder.read(columns) for encoder in self.encoders], len(columns.index))
+        return encode_all(
+            self.encoders, [encoder.read(columns) for encoder in self.encoders], len(columns.index)
+        )
 
     def predict(self, frame: pd.DataFrame, level: float = 0.9) -> pd.DataFrame:
         """For each row, the mean and central interval of its target, or each class's probability.
@@ -97,7 +102,9 @@ class ChosenModel:
 
     def predict_encoded(self, inputs: Array, level: float = 0.9) -> pd.DataFrame:
         rng, chunks = np.random.default_rng(0), np.array_split(inputs, 1 + len(inputs) // _ROWS_AT_ONCE)
-        return pd.concat([self._summary(self._design(chunk), level, rng) for chunk in chunks], ignore_index=True)
+        return pd.concat(
+            [self._summary(self._design(chunk), level, rng) for chunk in chunks], ignore_index=True
+        )
 
     def _summary(self, features: Array, level: float, rng: np.random.Generator) -> pd.DataFrame:
         if self.likelihood == "normal":
@@ -128,7 +135,9 @@ class ChosenModel:
         """A `pm.Model` of the target in its own units, whose evidence is `draw_log_evidence`."""
         if self.likelihood == "normal":
             return self.gaussian.model()
-        return sampled.regression(self._design.training, self.arrays["y"], self.likelihood, self.target).model()
+        return sampled.regression(
+            self._design.training, self.arrays["y"], self.likelihood, self.target
+        ).model()
 
     def check(self, seed: int = 0) -> Check:
         """Sample `model()` and hold its evidence against the one that the search found."""
@@ -136,7 +145,13 @@ class ChosenModel:
         from ppl_gibbs.sampling.api import evidence
 
         run = evidence(self.model(), seed=seed).to_dict()
-        return Judge(1).estimate("the chosen model's evidence, sampled afresh", run, "log_partition", self.draw_log_evidence, self.draw_se)
+        return Judge(1).estimate(
+            "the chosen model's evidence, sampled afresh",
+            run,
+            "log_partition",
+            self.draw_log_evidence,
+            self.draw_se,
+        )
 
     def save(self, path: str | Path) -> None:
         """Write a netCDF file that `pg.load` reads. It holds the encoded training rows."""
@@ -144,14 +159,20 @@ class ChosenModel:
 
     def to_bytes(self) -> bytes:
         stored = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "arrays"}
-        variables = {name: ([f"{name}_{axis}" for axis in range(array.ndim)], array) for name, array in self.arrays.items()}
+        variables = {
+            name: ([f"{name}_{axis}" for axis in range(array.ndim)], array)
+            for name, array in self.arrays.items()
+        }
         attributes = {"format": FORMAT, "kind": "chosen model", "model": json.dumps(stored, default=asdict)}
         return bytes(xr.Dataset(variables, attrs=attributes).to_netcdf(engine="h5netcdf"))
 
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> "ChosenModel":
         stored = json.loads(tree.attrs["model"])
-        stored |= {"encoders": [Encoder(**encoder) for encoder in stored["encoders"]], "target": Encoder(**stored["target"])}
+        stored |= {
+            "encoders": [Encoder(**encoder) for encoder in stored["encoders"]],
+            "target": Encoder(**stored["target"]),
+        }
         return cls(**stored, arrays={str(name): array.values for name, array in tree.data_vars.items()})
 
     def __repr__(self) -> str:

@@ -27,12 +27,16 @@ class Encoder:
         spelling = {folded(label): label for label in values.value_counts(ascending=True).index}
         levels = [spelling[key] for key in sorted(spelling)]
         indicators = cls(name, [0.0], 1.0, levels).encode(values)
-        return cls(name, indicators.mean(axis=0).tolist(), float(np.sqrt(indicators.var(axis=0).sum())), levels)
+        return cls(
+            name, indicators.mean(axis=0).tolist(), float(np.sqrt(indicators.var(axis=0).sum())), levels
+        )
 
     def codes(self, values: pd.Series) -> Array:
         """Each label's level; −1 where it is missing."""
         known = {folded(level): code for code, level in enumerate(self.levels)}
-        codes = values.map({label: known.get(folded(label), -2) for label in values.dropna().unique()}).fillna(-1)
+        codes = values.map(
+            {label: known.get(folded(label), -2) for label in values.dropna().unique()}
+        ).fillna(-1)
         if (codes == -2).any():
             position = int(np.argmax(codes == -2))
             raise InputError(
@@ -57,5 +61,10 @@ class Encoder:
 
 def encode_all(encoders: list[Encoder], values: list[pd.Series], rows: int) -> Array:
     """Scaled so that the columns' mean variance is one, as random features expect."""
-    inputs = np.hstack([np.empty((rows, 0)), *(encoder.encode(column) for encoder, column in zip(encoders, values, strict=True))])
+    inputs = np.hstack(
+        [
+            np.empty((rows, 0)),
+            *(encoder.encode(column) for encoder, column in zip(encoders, values, strict=True)),
+        ]
+    )
     return inputs * np.sqrt(inputs.shape[1] / max(len(encoders), 1))

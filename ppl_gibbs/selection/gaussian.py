@@ -29,7 +29,9 @@ _HIGHEST_WITH_COPIES = float(np.log(10))
 
 def copied_rows(inputs: Array, y: Array) -> int:
     """How many rows repeat another exactly, if they are many and repeated inputs almost always repeat the target."""
-    keys = pd.DataFrame({"x": pd.util.hash_pandas_object(pd.DataFrame(inputs), index=False) if inputs.size else 0, "y": y})
+    keys = pd.DataFrame(
+        {"x": pd.util.hash_pandas_object(pd.DataFrame(inputs), index=False) if inputs.size else 0, "y": y}
+    )
     copies, repeats = int(keys.duplicated().sum()), int(keys["x"].duplicated().sum())
     return copies if copies >= max(0.9 * repeats, 0.02 * len(y)) else 0
 
@@ -47,7 +49,9 @@ class GaussianFit:
 
         coarse, self._grid = np.linspace(_LOWEST, self.highest, 160), np.linspace(_LOWEST, self.highest, 8001)
         terms = free_energy(self._sums(coarse), self.n, self.n, NOISE)
-        log_z, risk = (CubicSpline(coarse, terms[name])(self._grid) for name in ("log_partition", "expected_risk"))
+        log_z, risk = (
+            CubicSpline(coarse, terms[name])(self._grid) for name in ("log_partition", "expected_risk")
+        )
         log_prior = special.log_softmax(-(((self._grid - LOG_SCALE_MEAN) / LOG_SCALE_SD) ** 2) / 2)
         self._weights = special.softmax(log_z + log_prior)
         self.log_evidence = float(special.logsumexp(log_z + log_prior) - self.n * np.log(self.unit))
@@ -59,7 +63,9 @@ class GaussianFit:
 
     def _sums(self, log_scales: Array) -> Sums:
         """Centred features leave the intercept a direction of its own, along which the target is zero."""
-        sums = spectral_sums(self._squares, self._projected, self._outside @ self._outside, np.exp(-2 * log_scales)[:, None])
+        sums = spectral_sums(
+            self._squares, self._projected, self._outside @ self._outside, np.exp(-2 * log_scales)[:, None]
+        )
         h = self.n * self._intercept_leverage
         return sums._replace(dof=sums.dof + h, spread=sums.spread + psi(h, 1 - h))
 
@@ -72,10 +78,16 @@ class GaussianFit:
         log_scale = self._log_scales(1)
         h, sums = self._squares / (self._squares + np.exp(-2 * log_scale)), self._sums(log_scale)
         residual = self._outside + self._left @ ((1 - h) * self._projected)
-        complement = np.maximum(1 - np.einsum("ij,ij,j->i", self._left, self._left, h) - self._intercept_leverage, 1e-14)
+        complement = np.maximum(
+            1 - np.einsum("ij,ij,j->i", self._left, self._left, h) - self._intercept_leverage, 1e-14
+        )
         misfit = np.maximum(sums.misfit - residual**2 / complement, -sums.size)
         noise = noise_posterior(sums._replace(misfit=misfit), self.n - 1, self.n - 1, NOISE)
-        return self.y - self.unit * residual / complement, self.unit / np.sqrt(noise.mean_precision * complement), 2 * noise.shape
+        return (
+            self.y - self.unit * residual / complement,
+            self.unit / np.sqrt(noise.mean_precision * complement),
+            2 * noise.shape,
+        )
 
     def scores(self) -> dict[str, float]:
         rank, rss = len(self._squares) + 1, self.unit**2 * self._outside @ self._outside
@@ -83,7 +95,13 @@ class GaussianFit:
         best = np.nan if is_saturated else -self.n * (np.log(2 * np.pi * rss / self.n) + 1) / 2
         classical = ClassicalFit(self.n, rank + 1, best)
         loo = -_log_t(self.y, *self.leave_one_out()).mean()
-        return {"log_evidence": self.log_evidence, "fit": self.fit, "loo": loo, "bic": classical.bic, "aic": classical.aic}
+        return {
+            "log_evidence": self.log_evidence,
+            "fit": self.fit,
+            "loo": loo,
+            "bic": classical.bic,
+            "aic": classical.aic,
+        }
 
     def _predictive(self, new: Array) -> tuple[Array, Array, float]:
         """A mixture of t's with a column for each prior scale: (locations, scales, dof)."""
@@ -94,7 +112,11 @@ class GaussianFit:
         leverage = seen**2 @ (1 / (squares + kappa)) + unseen[:, None] / kappa + self._intercept_leverage
         noise = noise_posterior(self._sums(log_scales), self.n, self.n, NOISE)
         means = seen @ (np.sqrt(squares) * self._projected[:, None] / (squares + kappa))
-        return self.centre + self.unit * means, self.unit * np.sqrt((1 + leverage) / noise.mean_precision), 2 * noise.shape
+        return (
+            self.centre + self.unit * means,
+            self.unit * np.sqrt((1 + leverage) / noise.mean_precision),
+            2 * noise.shape,
+        )
 
     def log_density(self, new: Array, y: Array) -> Array:
         return special.logsumexp(_log_t(y[:, None], *self._predictive(new)), axis=1) - np.log(_MIXTURE_PARTS)
@@ -104,11 +126,18 @@ class GaussianFit:
 
         def quantile(share: float) -> Array:
             def excess(value: Array, row: Array) -> Array:
-                return special.stdtr(dof, (value[:, None] - locations[row]) / scales[row]).mean(axis=1) - share
+                return (
+                    special.stdtr(dof, (value[:, None] - locations[row]) / scales[row]).mean(axis=1) - share
+                )
 
             each = locations + scales * special.stdtrit(dof, share)
             bracket = each.min(axis=1) - 0.01 * scales[:, 0], each.max(axis=1) + 0.01 * scales[:, 0]
-            return find_root(lambda x, row: excess(x, row.astype(int)), bracket, args=(np.arange(len(new)),), tolerances={"fatol": 1e-9}).x
+            return find_root(
+                lambda x, row: excess(x, row.astype(int)),
+                bracket,
+                args=(np.arange(len(new)),),
+                tolerances={"fatol": 1e-9},
+            ).x
 
         lower, upper = map(quantile, tails(level))
         return pd.DataFrame({"mean": locations.mean(axis=1), "lower": lower, "upper": upper})
@@ -116,17 +145,29 @@ class GaussianFit:
     def model(self) -> Any:
         import pymc as pm
 
-        with pm.Model(coords={"observation": np.arange(self.n), "feature": np.arange(self.features.shape[1])}) as model:
+        with pm.Model(
+            coords={"observation": np.arange(self.n), "feature": np.arange(self.features.shape[1])}
+        ) as model:
             noise = NOISE("relative_noise_sd")
             eta = pm.Normal("intercept", 0, INTERCEPT_SD * noise)
             if self.features.shape[1]:
                 upper = self.highest if self.highest < _HIGHEST else None
-                log_scale = pm.Truncated("log_scale", pm.Normal.dist(LOG_SCALE_MEAN, LOG_SCALE_SD), upper=upper) if upper else pm.Normal("log_scale", LOG_SCALE_MEAN, LOG_SCALE_SD)
-                eta = eta + pm.math.dot(self.features, pm.Normal("w", 0, noise * pm.math.exp(log_scale), dims="feature"))
-            pm.Normal("y", self.centre + self.unit * eta, self.unit * noise, observed=self.y, dims="observation")
+                log_scale = (
+                    pm.Truncated("log_scale", pm.Normal.dist(LOG_SCALE_MEAN, LOG_SCALE_SD), upper=upper)
+                    if upper
+                    else pm.Normal("log_scale", LOG_SCALE_MEAN, LOG_SCALE_SD)
+                )
+                eta = eta + pm.math.dot(
+                    self.features, pm.Normal("w", 0, noise * pm.math.exp(log_scale), dims="feature")
+                )
+            pm.Normal(
+                "y", self.centre + self.unit * eta, self.unit * noise, observed=self.y, dims="observation"
+            )
         return model
 
 
 def _log_t(y: Array, location: Array, scale: Array, dof: float) -> Array:
     squares = ((y - location) / scale) ** 2
-    return -(dof + 1) / 2 * np.log1p(squares / dof) - np.log(scale * np.sqrt(dof)) - special.betaln(dof / 2, 0.5)
+    return (
+        -(dof + 1) / 2 * np.log1p(squares / dof) - np.log(scale * np.sqrt(dof)) - special.betaln(dof / 2, 0.5)
+    )

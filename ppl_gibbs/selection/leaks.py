@@ -31,7 +31,11 @@ def linear_leak(columns: dict[str, pd.Series], y: Array) -> list[str]:
     if sum(block.shape[1] for block in blocks.values()) + _SPARE_ROWS > len(y):
         # With so many columns any target is a combination of them; try those that follow it most closely.
         closest = sorted(blocks, key=lambda name: -np.abs((y - y.mean()) @ blocks[name]).max())
-        blocks = {name: blocks[name] for name in closest[: max(len(y) - _SPARE_ROWS, 0) // 2] if blocks[name].shape[1] == 1}
+        blocks = {
+            name: blocks[name]
+            for name in closest[: max(len(y) - _SPARE_ROWS, 0) // 2]
+            if blocks[name].shape[1] == 1
+        }
     if not blocks:
         return []
     design, target = np.hstack(list(blocks.values())), (y - y.mean()) / y.std()

@@ -42,7 +42,9 @@ def read_table(
     except InputError:
         raise
     except UnicodeError as error:
-        raise InputError(f"{path} is not {encoding.removesuffix('-sig')} text. Name its encoding, such as --encoding cp1252 or utf-16.") from error
+        raise InputError(
+            f"{path} is not {encoding.removesuffix('-sig')} text. Name its encoding, such as --encoding cp1252 or utf-16."
+        ) from error
     except (ValueError, LookupError, csv.Error, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
     frame.attrs = {"decimal": decimal, "separator": separator, "source": path.name}
@@ -51,7 +53,9 @@ def read_table(
 
 def require_size(rows: int, columns: int) -> None:
     if rows * columns > MOST_CELLS:
-        raise InputError(f"The table has about {rows:,} rows and {columns:,} columns; the limit is {MOST_CELLS:,} cells. Keep fewer rows or columns.")
+        raise InputError(
+            f"The table has about {rows:,} rows and {columns:,} columns; the limit is {MOST_CELLS:,} cells. Keep fewer rows or columns."
+        )
 
 
 def _parquet(path: Path) -> pd.DataFrame:
@@ -71,7 +75,9 @@ def _sheet(path: Path, sheet: str | None) -> list[list[Any]]:
         sheets = book.parse([sheet] if sheet else None, header=None, dtype=object, na_filter=False)
     tables = {name: cells for name, cells in sheets.items() if min(cells.shape) > 1} or sheets
     if len(tables) > 1:
-        raise InputError(f"{path} has several sheets ({', '.join(map(str, tables))}). Choose one with --sheet.")
+        raise InputError(
+            f"{path} has several sheets ({', '.join(map(str, tables))}). Choose one with --sheet."
+        )
     return next(iter(tables.values())).to_numpy().tolist()
 
 
@@ -81,7 +87,9 @@ def _delimited(text: str) -> tuple[str, list[list[Any]]]:
 
     def regularity(separator: str) -> tuple[bool, bool, int]:
         """Commas also serve in numbers and names, so any other separator that fits is preferred."""
-        counts = [len(row) for row in itertools.islice(rows(separator), _SAMPLE_ROWS) if any(map(str.strip, row))]
+        counts = [
+            len(row) for row in itertools.islice(rows(separator), _SAMPLE_ROWS) if any(map(str.strip, row))
+        ]
         width, times = Counter(counts).most_common(1)[0] if counts else (0, 0)
         fits = width > 1 and times >= 0.6 * len(counts) and max(counts[:10]) >= width
         return fits, fits and separator != "," and times >= 0.9 * len(counts) - 4, width
@@ -95,16 +103,26 @@ def _below_header(rows: list[list[Any]], path: Path) -> pd.DataFrame:
     def filled(row: list[Any]) -> int:
         return sum(str(cell).strip() != "" for cell in row)
 
-    numbered = [(number, row) for number, row in enumerate(rows, start=1) if any(str(cell).strip() for cell in row)]
+    numbered = [
+        (number, row) for number, row in enumerate(rows, start=1) if any(str(cell).strip() for cell in row)
+    ]
     if len(numbered) < 2:
         raise InputError(f"{path} is empty." if not numbered else f"{path} has a header but no rows.")
     counts = sorted(filled(row) for _, row in numbered[:_SAMPLE_ROWS])
     usual = counts[3 * len(counts) // 4]
     # A title fills few cells. A header fills about as many as the rows do, but may leave a corner empty.
-    start = next(i for i, (_, row) in enumerate(numbered) if filled(row) >= max(0.75 * usual, min(usual, 2)) or (filled(row) == usual - 1 > 1))
+    start = next(
+        i
+        for i, (_, row) in enumerate(numbered)
+        if filled(row) >= max(0.75 * usual, min(usual, 2)) or (filled(row) == usual - 1 > 1)
+    )
     header, body = numbered[start][1], numbered[start + 1 :]
     for number, row in body:
         if filled(row[len(header) :]):
-            raise InputError(f"Row {number} of {path} has {len(row)} cells, but the header (row {numbered[start][0]}) has {len(header)}. Is a separator inside an unquoted cell?")
-    frame = pd.DataFrame([row[: len(header)] for _, row in body], index=[number for number, _ in body], dtype=object)
+            raise InputError(
+                f"Row {number} of {path} has {len(row)} cells, but the header (row {numbered[start][0]}) has {len(header)}. Is a separator inside an unquoted cell?"
+            )
+    frame = pd.DataFrame(
+        [row[: len(header)] for _, row in body], index=[number for number, _ in body], dtype=object
+    )
     return frame.reindex(columns=range(len(header))).set_axis([str(name) for name in header], axis=1)

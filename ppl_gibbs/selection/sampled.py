@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from scipy import special
+from scipy.stats import qmc
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.problem.likelihoods import BUILT_IN, Likelihood, interpreted
@@ -25,7 +27,9 @@ def in_own_units(name: str, target: Encoder) -> Likelihood:
     standard: Any = likelihood.distribution
     return replace(
         likelihood,
-        distribution=lambda eta, noise_sd, **rest: standard(target.centre[0] + target.scale * eta, target.scale * noise_sd, **rest),
+        distribution=lambda eta, noise_sd, **rest: standard(
+            target.centre[0] + target.scale * eta, target.scale * noise_sd, **rest
+        ),
     )
 
 
@@ -33,22 +37,23 @@ def regression(features: Array, y: Array, likelihood: str, target: Encoder) -> R
     import pymc as pm
 
     wanted = ["prior_sd", *BUILT_IN[likelihood].parameters]
-    priors: dict[str, Any] = {name: pm.LogNormal.dist(*_LOG_PRIORS[name]) for name in wanted if name in _LOG_PRIORS}
-    return Regression(features, y, in_own_units(likelihood, target), intercept=True, intercept_sd=INTERCEPT_SD, **priors)
+    priors: dict[str, Any] = {
+        name: pm.LogNormal.dist(*_LOG_PRIORS[name]) for name in wanted if name in _LOG_PRIORS
+    }
+    return Regression(
+        features, y, in_own_units(likelihood, target), intercept=True, intercept_sd=INTERCEPT_SD, **priors
+    )
 
 
 def sample(problem: Regression, seed: int) -> dict[str, Any]:
-    from ppl_gibbs.sampling.predictive_fit import leave_one_out
-
     result = problem.evidence(seed=seed, target_se=0.3)
-    predictor, loo = problem.predictor(result), leave_one_out(result)
+    predictor = problem.predictor(result)
     kept = slice(None, None, max(len(predictor.coefficients) // _KEPT_DRAWS, 1))
     return {
         "log_evidence": result.log_evidence,
         "se": result.se,
         "fit": result.fit,
         "reasons": result.reasons,
-        "loo": -loo["elpd_loo"] / problem.n if loo["pareto_k"] <= 0.7 else np.nan,
         "coefficients": predictor.coefficients[kept].round(7),
         "drawn": {name: draws[kept] for name, draws in predictor.drawn.items()},
     }
@@ -60,33 +65,61 @@ class Screen:
     def __init__(self, problem: Regression):
         import pytensor.tensor as pt
 
+        self._problem = problem
         self._classes = max(len(problem.classes), 1)
         self._unknowns = [name for name in problem.parameters if name not in problem.fixed_parameters]
         eta, scales = pt.matrix(shape=(problem.n, self._classes)), [pt.scalar() for _ in self._unknowns]
         parameters = problem.fixed_parameters | dict(zip(self._unknowns, scales, strict=True))
-        total = problem.likelihood.log_density(eta if problem.classes else eta[:, 0], problem.responses, **parameters).sum()
+        total = problem.likelihood.log_density(
+            eta if problem.classes else eta[:, 0], problem.responses, **parameters
+        ).sum()
         self._log_likelihood = interpreted([eta, *scales], [total, pt.grad(total, eta)])
 
-    def log_evidence(self, features: Array) -> float:
+    def scores(self, features: Array) -> dict[str, float]:
         squares, left = principal_axes(features)
         design = np.column_stack([np.ones(len(left)), left * np.sqrt(squares)])
         weights = np.zeros((design.shape[1], self._classes))
+        precision = np.full(len(weights), INTERCEPT_SD**-2)
         names = ["prior_sd", *self._unknowns]
         means, sds = np.transpose([_LOG_PRIORS[name] for name in names])
 
         def log_joint(logs: Array) -> float:
-            precision = np.append(INTERCEPT_SD**-2, np.full(len(squares), np.exp(-2 * logs[0])))
+            precision[1:] = np.exp(-2 * logs[0])
             prior = -np.sum(((logs - means) / sds) ** 2 / 2 + np.log(sds * np.sqrt(2 * np.pi)))
-            return self._laplace(design, weights, precision, np.exp(logs[1:])) + prior
+            return self._laplace(design, weights, precision, np.exp(logs[1:]))[0] + prior
 
         logs, log_widths, peak = means.copy(), np.zeros(len(names)), -np.inf
         with np.errstate(all="ignore"):
             for axis in [*reversed(range(len(names)))] * len(names):
                 peak, log_widths[axis] = _climb_axis(log_joint, logs, axis)
-        return float(peak + log_widths.sum())
+            precision[1:] = np.exp(-2 * logs[0])
+            _, factor = self._laplace(design, weights, precision, np.exp(logs[1:]))
+            loo = self._leave_one_out(design, design @ weights, factor, np.exp(logs[1:]))
+        return {"log_evidence": float(peak + log_widths.sum()), "loo": loo}
 
-    def _laplace(self, design: Array, weights: Array, precision: Array, scales: Array) -> float:
-        """Newton's method from `weights`, which are left at the mode for the next call."""
+    def _leave_one_out(self, design: Array, eta: Array, factor: Array, scales: Array) -> float:
+        """Divide each row's own Gaussian term out of the posterior of its η, and average its likelihood there."""
+        problem, classes = self._problem, self._classes
+        whitened = scipy.linalg.solve_triangular(factor, np.kron(np.eye(classes), design).T, trans=1).reshape(
+            len(factor), classes, -1
+        )
+        roots = self._curvature_roots(eta, scales)
+        covariance = np.einsum("aki,ali->ikl", whitened, whitened) + 1e-12 * np.eye(classes)
+        values, axes = np.linalg.eigh(np.linalg.inv(covariance) - roots @ roots.mT)
+        spread = axes / np.sqrt(np.maximum(values, 1e-12))[:, None, :]
+        centre = eta - np.matvec(spread @ spread.mT, self._log_likelihood(eta, *scales)[1])
+        count = 2 ** int(np.clip(np.log2(4e6 / eta.size), 4, 8))
+        normals = special.ndtri(qmc.Sobol(classes, seed=0).random(count))
+        draws = centre + np.einsum("ikl,sl->sik", spread, normals)
+        parameters = problem.fixed_parameters | dict(zip(self._unknowns, scales, strict=True))
+        y = np.broadcast_to(problem.responses, draws.shape[:2])
+        log_likelihood = problem.likelihood.evaluate(
+            draws if problem.classes else draws[..., 0], y, **parameters
+        )
+        return float(np.log(count) - special.logsumexp(log_likelihood, axis=0).mean())
+
+    def _laplace(self, design: Array, weights: Array, precision: Array, scales: Array) -> tuple[float, Array]:
+        """The log evidence and the Hessian's upper factor. `weights` are left at the mode for the next call."""
 
         def log_posterior(w: Array) -> tuple[float, Array]:
             value, slope = self._log_likelihood(design @ w, *scales)
@@ -94,10 +127,16 @@ class Screen:
 
         height, gradient = log_posterior(weights)
         for _ in range(30):
-            hessian = self._hessian(design, design @ weights, scales)
+            roots = self._curvature_roots(design @ weights, scales)
+            stacked = np.einsum("ikm,ip->imkp", roots, design).reshape(-1, weights.size)
+            hessian = stacked.T @ stacked
             hessian[np.diag_indices_from(hessian)] += np.tile(precision, self._classes)
             factor = scipy.linalg.cho_factor(hessian, check_finite=False)
-            step = scipy.linalg.cho_solve(factor, gradient.T.ravel(), check_finite=False).reshape(self._classes, -1).T
+            step = (
+                scipy.linalg.cho_solve(factor, gradient.T.ravel(), check_finite=False)
+                .reshape(self._classes, -1)
+                .T
+            )
             if np.sum(step * gradient) < 0.05:
                 break
             for length in 0.4 ** np.arange(25):
@@ -107,22 +146,25 @@ class Screen:
                 break
             weights += length * step
             height, gradient = trial
-        return float(height + self._classes * np.log(precision).sum() / 2 - np.log(np.diag(factor[0])).sum())
+        return float(
+            height + self._classes * np.log(precision).sum() / 2 - np.log(np.diag(factor[0])).sum()
+        ), factor[0]
 
-    def _hessian(self, design: Array, eta: Array, scales: Array) -> Array:
+    def _curvature_roots(self, eta: Array, scales: Array) -> Array:
         """By differences wide enough to see the curvature of a kink, and cut at zero for heavy tails."""
         step = scales[self._unknowns.index("noise_sd")] if "noise_sd" in self._unknowns else 0.1
         curvatures = [
-            (self._log_likelihood(eta - shift, *scales)[1] - self._log_likelihood(eta + shift, *scales)[1]) / (2 * step)
+            (self._log_likelihood(eta - shift, *scales)[1] - self._log_likelihood(eta + shift, *scales)[1])
+            / (2 * step)
             for shift in step * np.eye(self._classes)
         ]
         values, axes = np.linalg.eigh(np.nan_to_num(np.stack(curvatures, axis=1)))
-        roots = axes * np.sqrt(np.maximum(values, 0))[:, None, :]
-        stacked = np.einsum("ikm,ip->imkp", roots, design).reshape(-1, self._classes * design.shape[1])
-        return stacked.T @ stacked
+        return axes * np.sqrt(np.maximum(values, 0))[:, None, :]
 
 
-def _climb_axis(function: Callable[[Array], float], point: Array, axis: int, step: float = 0.4) -> tuple[float, float]:
+def _climb_axis(
+    function: Callable[[Array], float], point: Array, axis: int, step: float = 0.4
+) -> tuple[float, float]:
     """Move `point` to the peak along one axis: the height there, and the log of the peak's Gaussian width."""
     shift = step * np.eye(len(point))[axis]
     middle, below, above = (function(point + k * shift) for k in (0, -1, 1))

@@ -25,24 +25,34 @@ def _features(candidate: Candidate, inputs: Array, seed: int) -> Array:
     return Design(candidate, inputs, random_map(candidate, inputs, seed)).training
 
 
-def exact_job(candidates: list[Candidate], inputs: Array, y: Array, copies: int, seed: int) -> list[dict[str, float]]:
+def exact_job(
+    candidates: list[Candidate], inputs: Array, y: Array, copies: int, seed: int
+) -> list[dict[str, float]]:
     return [GaussianFit(_features(candidate, inputs, seed), y, copies).scores() for candidate in candidates]
 
 
 def screen_job(
-    candidates: list[Candidate], inputs: Array, y: Array, likelihood: str, target: Encoder, classical: bool, seed: int
+    candidates: list[Candidate],
+    inputs: Array,
+    y: Array,
+    likelihood: str,
+    target: Encoder,
+    classical: bool,
+    seed: int,
 ) -> list[dict[str, float]]:
     screen, rows = sampled.Screen(sampled.regression(inputs[:, :0], y, likelihood, target)), []
     for candidate in candidates:
         features = _features(candidate, inputs, seed)
-        rows.append({"log_evidence": screen.log_evidence(features), "fit": np.nan, "loo": np.nan, "bic": np.nan, "aic": np.nan})
+        rows.append(screen.scores(features) | dict.fromkeys(["fit", "bic", "aic"], np.nan))
         if classical and candidate.width <= len(y) / 2:
             fit = sampled.regression(features, y, likelihood, target).classical()
             rows[-1] |= {"bic": fit.bic, "aic": fit.aic}
     return rows
 
 
-def sample_job(candidate: Candidate, inputs: Array, y: Array, likelihood: str, target: Encoder, seed: int) -> dict[str, Any]:
+def sample_job(
+    candidate: Candidate, inputs: Array, y: Array, likelihood: str, target: Encoder, seed: int
+) -> dict[str, Any]:
     return sampled.sample(sampled.regression(_features(candidate, inputs, seed), y, likelihood, target), seed)
 
 
@@ -51,7 +61,9 @@ class Search:
         self._table, self._runner = table, runner
         self.is_exact = table.likelihood == "normal"
         self._data: dict[str, Any] = {"inputs": table.inputs, "y": table.y}
-        self._data |= {"copies": copies} if self.is_exact else {"likelihood": table.likelihood, "target": table.target}
+        self._data |= (
+            {"copies": copies} if self.is_exact else {"likelihood": table.likelihood, "target": table.target}
+        )
         classes = len(table.target.levels) if table.likelihood == "categorical" else 1
         self.widths = widths(len(table.y), classes, not self.is_exact) if table.encoders else []
         self.samples: dict[str, dict[str, Any]] = {}
@@ -62,22 +74,31 @@ class Search:
 
     def _score(self, seed: int) -> pd.DataFrame:
         groups = {
-            (f"{activation} features, draw {draw + 1}", draw): [Candidate(KINDS[2], activation, p) for p in self.widths]
+            (f"{activation} features, draw {draw + 1}", draw): [
+                Candidate(KINDS[2], activation, p) for p in self.widths
+            ]
             for draw in range(_DRAWS if self.widths else 0)
             for activation in ACTIVATIONS
         }
-        groups["intercept and linear", 0] = [Candidate(KINDS[0]), Candidate(KINDS[1], "", self._table.inputs.shape[1])][: 1 + bool(self.widths)]
+        groups["intercept and linear", 0] = [
+            Candidate(KINDS[0]),
+            Candidate(KINDS[1], "", self._table.inputs.shape[1]),
+        ][: 1 + bool(self.widths)]
         self.seeds = {name: seed_for(seed, name) for name, _ in groups}
         jobs = [
             Job(
                 name,
                 exact_job if self.is_exact else screen_job,
-                self._data | {"candidates": candidates, "seed": self.seeds[name]} | ({} if self.is_exact else {"classical": draw == 0}),
+                self._data
+                | {"candidates": candidates, "seed": self.seeds[name]}
+                | ({} if self.is_exact else {"classical": draw == 0}),
             )
             for (name, draw), candidates in groups.items()
         ]
         results = self._runner.run(jobs)
-        self.candidates = {candidate.name: candidate for candidates in groups.values() for candidate in candidates}
+        self.candidates = {
+            candidate.name: candidate for candidates in groups.values() for candidate in candidates
+        }
         draws = pd.DataFrame(
             {"name": candidate.name, "seed": self.seeds[name]} | scores
             for (name, _), candidates in groups.items()
@@ -91,19 +112,34 @@ class Search:
         distance = (draws["log_evidence"] - draws["name"].map(rows["log_evidence"])).abs()
         typical = draws.loc[distance.groupby(draws["name"]).idxmin()].set_index("name")
         return rows.assign(
-            seed=typical["seed"], draw_log_evidence=typical["log_evidence"], method="exact" if self.is_exact else "Laplace", reliable=self.is_exact
+            seed=typical["seed"],
+            draw_log_evidence=typical["log_evidence"],
+            method="exact" if self.is_exact else "Laplace",
+            reliable=self.is_exact,
         )
 
     def _sample_contenders(self) -> list[str]:
         """Sample each contender's typical draw, and correct its mean by the screen's measured error there."""
         rows, largest_error = self.rows, 0.0
-        wide = [name for name in rows.sort_values("log_evidence", ascending=False).index if self.candidates[name].kind == KINDS[2]]
+        wide = [
+            name
+            for name in rows.sort_values("log_evidence", ascending=False).index
+            if self.candidates[name].kind == KINDS[2]
+        ]
         chosen = wide[:2] + [name for name in rows.index if name not in wide]
         while True:
             top = rows["log_evidence"].max() - _SCREEN_MARGIN - largest_error
-            chosen = [name for name in chosen if name not in wide or rows.at[name, "log_evidence"] > top - 3 * _SCREEN_MARGIN]
+            chosen = [
+                name
+                for name in chosen
+                if name not in wide or rows.at[name, "log_evidence"] > top - _SCREEN_MARGIN
+            ]
             jobs = [
-                Job(f"sampling {name}", sample_job, self._data | {"candidate": self.candidates[name], "seed": int(rows.at[name, "seed"])})
+                Job(
+                    f"sampling {name}",
+                    sample_job,
+                    self._data | {"candidate": self.candidates[name], "seed": int(rows.at[name, "seed"])},
+                )
                 for name in chosen
             ]
             for name, result in zip(chosen, self._runner.run(jobs).values(), strict=True):
@@ -112,11 +148,14 @@ class Search:
                 self.samples[name] = result
                 rows.loc[name, ["log_evidence", "draw_log_evidence"]] += error
                 rows.at[name, "fit"] = result["fit"] + rows.at[name, "log_evidence"] - result["log_evidence"]
-                rows.at[name, "loo"], rows.at[name, "se"] = result["loo"], np.hypot(rows.at[name, "se"], result["se"])
+                rows.at[name, "se"] = np.hypot(rows.at[name, "se"], result["se"])
                 rows.at[name, "method"], rows.at[name, "reliable"] = "sampled", not result["reasons"]
             best = rows.loc[list(self.samples), "log_evidence"].max()
             contenders = [
-                name for name in wide if name not in self.samples and rows.at[name, "log_evidence"] + largest_error + _SCREEN_MARGIN > best
+                name
+                for name in wide
+                if name not in self.samples
+                and rows.at[name, "log_evidence"] + largest_error + _SCREEN_MARGIN > best
             ]
             chosen = contenders[: min(2, _MOST_SAMPLED - sum(name in wide for name in self.samples))]
             if not chosen:
@@ -134,5 +173,20 @@ class Search:
             bic_plus=-rows["log_evidence"] / n,
         )
         tied = table.loc[eligible.index].query("tied")
-        first = ["kind", "activation", "width", "log_evidence", "se", "draws_sd", "tied", "method", "reliable", "fit", "kl", "bic_plus"]
-        return table[first + [name for name in table if name not in first]], min(tied.index, key=lambda name: KINDS.index(tied.at[name, "kind"]))
+        first = [
+            "kind",
+            "activation",
+            "width",
+            "log_evidence",
+            "se",
+            "draws_sd",
+            "tied",
+            "method",
+            "reliable",
+            "fit",
+            "kl",
+            "bic_plus",
+        ]
+        return table[first + [name for name in table if name not in first]], min(
+            tied.index, key=lambda name: KINDS.index(tied.at[name, "kind"])
+        )

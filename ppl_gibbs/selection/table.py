@@ -38,56 +38,98 @@ class Table:
     notes: list[str]
 
 
-def prepare(frame: pd.DataFrame, target: str, drop: Sequence[str], categorical: Sequence[str], likelihood: str | None) -> Table:
+def prepare(
+    frame: pd.DataFrame, target: str, drop: Sequence[str], categorical: Sequence[str], likelihood: str | None
+) -> Table:
     if isinstance(frame, pd.DataFrame):
         require_size(*frame.shape)
         _require_at_most(len(frame), MOST_ROWS, "rows", "Keep a random sample of them.")
         _require_at_most(frame.shape[1], 5 * MOST_INPUTS, "columns", "Leave some out.")
     columns = Columns(frame)
     target = _named(columns, [target], "target column")[0]
-    dropped, as_labels = _named(columns, drop, "column to drop"), _named(columns, categorical, "categorical column")
+    dropped, as_labels = (
+        _named(columns, drop, "column to drop"),
+        _named(columns, categorical, "categorical column"),
+    )
     if target in dropped:
         raise InputError(f"The target {target!r} cannot be dropped.")
     likelihood = likelihood and resolve(likelihood).name
     as_labels += [target] * (likelihood in CLASSES)
     values = {
-        name: (columns.numbers(name) if cells.looks_numeric and name not in as_labels else _labels(cells.labels())).reset_index(drop=True)
+        name: (
+            columns.numbers(name)
+            if cells.looks_numeric and name not in as_labels
+            else _labels(cells.labels())
+        ).reset_index(drop=True)
         for name, cells in columns.cells.items()
         if name not in dropped
     }
     kinds = {name: "category" if column.dtype == object else "number" for name, column in values.items()}
     response = values.pop(target)
     left_out = dict.fromkeys(dropped, "dropped on request")
-    left_out |= {name: why for name, column in values.items() if (why := _useless(name, column, response.notna(), len(values)))}
+    left_out |= {
+        name: why
+        for name, column in values.items()
+        if (why := _useless(name, column, response.notna(), len(values)))
+    }
 
     def complete_rows() -> pd.Series:
-        present = pd.DataFrame({name: column.notna() for name, column in values.items() if name not in left_out}, response.index)
+        present = pd.DataFrame(
+            {name: column.notna() for name, column in values.items() if name not in left_out}, response.index
+        )
         return present.all(axis=1) & response.notna()
 
     while complete_rows().sum() < response.notna().sum() / 2:
-        worst = max((name for name in values if name not in left_out), key=lambda name: values[name].isna().sum())
+        worst = max(
+            (name for name in values if name not in left_out), key=lambda name: values[name].isna().sum()
+        )
         left_out[worst] = "its missing cells, with the others', would cost over half of the rows"
     used = complete_rows()
-    likelihood, target_encoder, y, notes = _target(target, response[used].set_axis(columns.index[used]), likelihood)
-    left_out |= {name: "constant in the rows used" for name in values if name not in left_out and values[name][used].nunique() < 2}
+    likelihood, target_encoder, y, notes = _target(
+        target, response[used].set_axis(columns.index[used]), likelihood
+    )
+    left_out |= {
+        name: "constant in the rows used"
+        for name in values
+        if name not in left_out and values[name][used].nunique() < 2
+    }
 
     leaks = [name for name in values if name not in left_out and determines(values[name][used], y)]
-    while found := linear_leak({name: values[name][used] for name in values if name not in [*left_out, *leaks]}, y):
+    while found := linear_leak(
+        {name: values[name][used] for name in values if name not in [*left_out, *leaks]}, y
+    ):
         leaks += found
     left_out |= dict.fromkeys(leaks, "leak: determines the target exactly")
     if leaks:
-        notes.insert(0, f"Leak: {target!r} follows exactly from {', '.join(map(repr, leaks))}, so {'that column was' if len(leaks) == 1 else 'those columns were'} left out.")
+        notes.insert(
+            0,
+            f"Leak: {target!r} follows exactly from {', '.join(map(repr, leaks))}, so {'that column was' if len(leaks) == 1 else 'those columns were'} left out.",
+        )
         used_now = complete_rows()
         if used_now.sum() > used.sum():
             used = used_now
-            _, target_encoder, y, _ = _target(target, response[used].set_axis(columns.index[used]), likelihood)
+            _, target_encoder, y, _ = _target(
+                target, response[used].set_axis(columns.index[used]), likelihood
+            )
 
     kept = {name: column[used] for name, column in values.items() if name not in left_out}
     encoders = [Encoder.fit(name, column) for name, column in kept.items()]
-    _require_at_most(sum(len(encoder.centre) for encoder in encoders), MOST_INPUTS, "inputs once categories are encoded", "Leave columns out with --drop.")
+    _require_at_most(
+        sum(len(encoder.centre) for encoder in encoders),
+        MOST_INPUTS,
+        "inputs once categories are encoded",
+        "Leave columns out with --drop.",
+    )
     described = [
-        {"column": name, "type": kinds.get(name, "not read"), "use": "target" if name == target else "left out" if name in left_out else "input"}
-        | {"why": left_out.get(name, ""), "missing": int(values.get(name, response).isna().sum()) if name in kinds else None}
+        {
+            "column": name,
+            "type": kinds.get(name, "not read"),
+            "use": "target" if name == target else "left out" if name in left_out else "input",
+        }
+        | {
+            "why": left_out.get(name, ""),
+            "missing": int(values.get(name, response).isna().sum()) if name in kinds else None,
+        }
         for name in columns.cells
     ]
     rows = {
@@ -144,29 +186,46 @@ def _useless(name: str, column: pd.Series, has_target: pd.Series, columns: int) 
 
 def _target(name: str, response: pd.Series, likelihood: str | None) -> tuple[str, Encoder, Array, list[str]]:
     if len(response) < _FEWEST_ROWS:
-        raise InputError(f"Only {len(response)} rows have a value of {name!r} and of every input; at least {_FEWEST_ROWS} are needed.")
+        raise InputError(
+            f"Only {len(response)} rows have a value of {name!r} and of every input; at least {_FEWEST_ROWS} are needed."
+        )
     distinct, is_text, notes = response.nunique(), response.dtype == object, []
     if distinct < 2:
-        raise InputError(f"The target {name!r} is constant ({response.tolist()[0]!r} in every row), so there is nothing to predict.")
+        raise InputError(
+            f"The target {name!r} is constant ({response.tolist()[0]!r} in every row), so there is nothing to predict."
+        )
     is_count = not is_text and bool(((response >= 0) & (response % 1 == 0)).all())
     if likelihood is None:
         likelihood = "bernoulli" if distinct == 2 else "categorical" if is_text else "normal"
         if likelihood == "normal" and is_count:
-            notes.append(f"{name!r} holds whole numbers from zero up. If they are counts, try --likelihood negative_binomial; its evidence is a probability, and cannot be ranked against this one's density.")
+            notes.append(
+                f"{name!r} holds whole numbers from zero up. If they are counts, try --likelihood negative_binomial; its evidence is a probability, and cannot be ranked against this one's density."
+            )
     if likelihood not in CONTINUOUS + COUNTS + CLASSES:
         raise unknown("likelihood for a table:", likelihood, CONTINUOUS + COUNTS + CLASSES)
     if likelihood != "normal":
-        _require_at_most(len(response), MOST_SAMPLED_ROWS, f"rows for the {likelihood} likelihood", "Keep a random sample of them.")
+        _require_at_most(
+            len(response),
+            MOST_SAMPLED_ROWS,
+            f"rows for the {likelihood} likelihood",
+            "Keep a random sample of them.",
+        )
     if likelihood in CLASSES:
         if distinct > (most := MOST_CLASSES if likelihood == "categorical" else 2):
-            raise InputError(f"The target {name!r} has {distinct} different values; the {likelihood} likelihood takes at most {most}. Merge classes, or choose another target.")
+            raise InputError(
+                f"The target {name!r} has {distinct} different values; the {likelihood} likelihood takes at most {most}. Merge classes, or choose another target."
+            )
         labels = response if is_text else response.map(lambda value: f"{value:.15g}").astype(object)
         encoder = Encoder.fit(name, labels)
         return likelihood, encoder, encoder.codes(labels).astype(float), notes
     if is_text:
-        raise InputError(f"The target {name!r} holds text, such as {response.iloc[0]!r}, but the {likelihood} likelihood needs numbers.")
+        raise InputError(
+            f"The target {name!r} holds text, such as {response.iloc[0]!r}, but the {likelihood} likelihood needs numbers."
+        )
     if likelihood in COUNTS and not is_count:
         position = int(np.argmax((response < 0) | (response % 1 != 0)))
-        raise InputError(f"Row {response.index[position]} of {name!r} holds {response.iloc[position]:g}, but the {likelihood} likelihood needs counts.")
+        raise InputError(
+            f"Row {response.index[position]} of {name!r} holds {response.iloc[position]:g}, but the {likelihood} likelihood needs counts."
+        )
     encoder = Encoder.fit(name, response) if likelihood in CONTINUOUS else Encoder(name, [0.0], 1.0)
     return likelihood, encoder, response.to_numpy(float), notes

@@ -17,8 +17,12 @@ PRIORS = {
     "no transform": lambda: pm.HalfNormal("x", 3, default_transform=None),
     "softplus": lambda: pm.Exponential("x", 2, default_transform=TRANSFORMS.log_exp_m1),
     "cut by a log": lambda: pm.Normal("x", 1, 2, transform=TRANSFORMS.log, initval=1),
-    "cut by an interval": lambda: pm.Uniform("x", -5, 5, default_transform=TRANSFORMS.Interval(0, 1), initval=0.5),
-    "ordered and positive": lambda: pm.Gamma("x", 2, 1, shape=4, transform=TRANSFORMS.ordered, initval=[1, 2, 3, 4]),
+    "cut by an interval": lambda: pm.Uniform(
+        "x", -5, 5, default_transform=TRANSFORMS.Interval(0, 1), initval=0.5
+    ),
+    "ordered and positive": lambda: pm.Gamma(
+        "x", 2, 1, shape=4, transform=TRANSFORMS.ordered, initval=[1, 2, 3, 4]
+    ),
     "random bounds": lambda: pm.Uniform("x", 0, pm.Gamma("upper", 3, 1)),
     "circular": lambda: pm.VonMises("x", 3, 2),
     "truncated": lambda: pm.Truncated("x", pm.Gamma.dist(2, 1), lower=1, upper=4),
@@ -66,7 +70,9 @@ def test_data_containers_are_read_at_each_call_and_never_changed():
     assert (model.compile_logp(mode="FAST_COMPILE")({"t": 0.3}), list(model.named_vars)) == before
     pm.set_data({"x": np.ones(3)}, model)
     assert_right(pg.evidence(model), -4.074963)
-    assert_right(first, stats.multivariate_normal.logpdf([0.5, 1, 1.5], cov=np.eye(3) + np.outer(*2 * [[1, 2, 3]])))
+    assert_right(
+        first, stats.multivariate_normal.logpdf([0.5, 1, 1.5], cov=np.eye(3) + np.outer(*2 * [[1, 2, 3]]))
+    )
     draws = first.posterior["posterior"]
     np.testing.assert_allclose(draws["mean"].sel(row="c"), 3 * draws["t"])
 
@@ -120,7 +126,11 @@ def test_a_missing_covariate_is_a_latent():
 def test_censored_observations():
     with pm.Model() as model:
         pm.Censored("y", pm.Normal.dist(pm.Normal("t", 0, 30), 1), lower=None, upper=1, observed=[0.2, 1, 1])
-    truth = zoo.integrate(lambda t: stats.norm.logpdf(t, 0, 30) + stats.norm.logpdf(0.2, t) + 2 * special.log_ndtr(t - 1), -20, 20)
+    truth = zoo.integrate(
+        lambda t: stats.norm.logpdf(t, 0, 30) + stats.norm.logpdf(0.2, t) + 2 * special.log_ndtr(t - 1),
+        -20,
+        20,
+    )
     assert_right(pg.evidence(model), truth)
 
 
@@ -164,7 +174,12 @@ def test_wide_data_in_any_units(units):
 
 def test_reduction_keeps_unequal_prior_means_and_scales():
     rng = np.random.default_rng(0)
-    features, mean, sd, y = rng.normal(size=(3, 9)), rng.normal(size=9), rng.uniform(0.1, 2, 9), rng.normal(size=3)
+    features, mean, sd, y = (
+        rng.normal(size=(3, 9)),
+        rng.normal(size=9),
+        rng.uniform(0.1, 2, 9),
+        rng.normal(size=3),
+    )
     with pm.Model() as model:
         pm.Normal("y", features @ pm.Normal("w", mean, sd), 1, observed=y)
     truth = stats.multivariate_normal.logpdf(y, features @ mean, np.eye(3) + features * sd**2 @ features.T)
@@ -183,10 +198,17 @@ def test_weights_with_a_second_use_are_not_reduced():
 def test_raw_ill_conditioned_columns(data_folder, table, truth):
     data = np.loadtxt(data_folder / f"nist_{table}.csv", delimiter=",", skiprows=1)
     is_longley = table == "longley"
-    features = np.column_stack([np.ones(len(data)), data[:, 1:]]) if is_longley else data[:, 1:] ** np.arange(11)
+    features = (
+        np.column_stack([np.ones(len(data)), data[:, 1:]]) if is_longley else data[:, 1:] ** np.arange(11)
+    )
     prior_sd, noise_sd = (1e6, 300) if is_longley else (1e3, 0.003)
     with pm.Model() as model:
-        pm.Normal("y", features @ pm.Normal("w", 0, prior_sd, shape=features.shape[1]), noise_sd, observed=data[:, 0])
+        pm.Normal(
+            "y",
+            features @ pm.Normal("w", 0, prior_sd, shape=features.shape[1]),
+            noise_sd,
+            observed=data[:, 0],
+        )
     assert_right(pg.evidence(model), truth)
 
 
@@ -252,7 +274,9 @@ def test_overflow_under_a_vague_prior_is_not_an_error():
         pm.NegativeBinomial("y", mu=pt.exp(pm.Normal("t", 0, 1000)), alpha=2, observed=[2, 0, 3, 1])
 
     def joint(t):
-        return stats.norm.logpdf(t, 0, 1000) + stats.nbinom.logpmf([[2], [0], [3], [1]], 2, 2 / (2 + np.exp(t))).sum(axis=0)
+        return stats.norm.logpdf(t, 0, 1000) + stats.nbinom.logpmf(
+            [[2], [0], [3], [1]], 2, 2 / (2 + np.exp(t))
+        ).sum(axis=0)
 
     assert_right(pg.evidence(model), zoo.integrate(joint, -15, 15))
 
@@ -267,5 +291,7 @@ def test_impossible_data_are_named():
 def test_invalid_parameters_have_no_likelihood():
     with pm.Model() as model:
         pm.Normal("y", 0, pm.Normal("sd", 0.5, 1), observed=[0.4, -1])
-    truth = zoo.integrate(lambda sd: stats.norm.logpdf(sd, 0.5) + stats.norm.logpdf([[0.4], [-1]], 0, sd).sum(axis=0), 1e-3, 12)
+    truth = zoo.integrate(
+        lambda sd: stats.norm.logpdf(sd, 0.5) + stats.norm.logpdf([[0.4], [-1]], 0, sd).sum(axis=0), 1e-3, 12
+    )
     assert_right(pg.evidence(model), truth)

@@ -41,7 +41,9 @@ def laplace_job(seed: int) -> list[dict[str, Any]]:
     y = rng.binomial(1, expit(features @ [1.5, -1, 0.5, 0]))
     for n in _LOGISTIC_SIZES:
         model = Regression(features[:n], y[:n], "bernoulli", prior_sd=3).model()
-        runs.append(as_record(estimate(model, seed + n, target_se=0.004)) | {"laplace": laplace(model).log_partition})
+        runs.append(
+            as_record(estimate(model, seed + n, target_se=0.004)) | {"laplace": laplace(model).log_partition}
+        )
     return runs
 
 
@@ -54,7 +56,10 @@ def entropy_job(seed: int) -> dict[str, Any]:
     sampled = {"entropy": -log_prior - log_ratio, "cross-entropy": -log_prior, "KL": log_ratio}
     closed = {"entropy": exact.entropy, "cross-entropy": exact.cross_entropy, "KL": exact.kl}
     # Resampling repeats some particles, so the draws count as half their number.
-    return {name: {"exact": closed[name], "sampled": draws.mean(), "se": np.sqrt(2) * stats.sem(draws)} for name, draws in sampled.items()}
+    return {
+        name: {"exact": closed[name], "sampled": draws.mean(), "se": np.sqrt(2) * stats.sem(draws)}
+        for name, draws in sampled.items()
+    }
 
 
 def plan(suite: Topics) -> None:
@@ -68,38 +73,113 @@ def assess(suite: Topics) -> None:
     slopes = {name: (kl[:, -1] - kl[:, -3]) / np.log(_SIZES[-1] / _SIZES[-3]) for name, kl in growth.items()}
     # The next term of each expansion is of order rank²/n.
     allowance = _RANK**2 / _SIZES[-3]
-    fixed = [suite.mean_is(f"KL grows as (rank/2) log n, {name} columns", slopes[name], _RANK / 2, 0.05, allowance) for name in ("independent", "dependent")]
+    fixed = [
+        suite.mean_is(f"KL grows as (rank/2) log n, {name} columns", slopes[name], _RANK / 2, 0.05, allowance)
+        for name in ("independent", "dependent")
+    ]
     suite.find(
         "The KL penalty reduces to the classical (p/2) log n",
-        [fixed[0].status == "pass", *(abs(slopes[name].mean() / (p / 2) - 1) < 0.1 for name, p in [("dependent", _RANK + _COPIES), ("fixed λ", _RANK)])],
+        [
+            fixed[0].status == "pass",
+            *(
+                abs(slopes[name].mean() / (p / 2) - 1) < 0.1
+                for name, p in [("dependent", _RANK + _COPIES), ("fixed λ", _RANK)]
+            ),
+        ],
         f"With a fixed prior and p = {_RANK}, the slope against log n is {slopes['independent'].mean():.3f}. With {_COPIES} columns repeated it is "
         f"{slopes['dependent'].mean():.3f}: half the rank, not half of p. At the paper's fixed λ the prior narrows with n, and the KL "
         f"grows {growth['fixed λ'][:, -1].mean() / growth['fixed λ'][:, -3].mean():.1f}-fold as n grows tenfold.",
     )
     gap = suite.mean_is("n × the generalisation gap tends to p", growth["gap"][:, -1], _RANK, 0.05, allowance)
-    suite.find("AIC⁺'s penalty reduces to the classical p/n", [gap.status == "pass"], f"At n = {_SIZES[-1]:,} and p = {_RANK}, n times the penalty is {gap.measured:.3f}.")
+    suite.find(
+        "AIC⁺'s penalty reduces to the classical p/n",
+        [gap.status == "pass"],
+        f"At n = {_SIZES[-1]:,} and p = {_RANK}, n times the penalty is {gap.measured:.3f}.",
+    )
 
     runs = suite.results["Laplace's error"]
-    errors, se = np.array([run["laplace"] - run["log_partition"] for run in runs]), np.array([run["se"] for run in runs])
-    threshold = suite.judge.sampled_threshold(len(runs[-1]["diagnostics"]["replicates"])) + 4**2 / _LOGISTIC_SIZES[-1] / se[-1]
-    suite.checks.append(suite.judge.near(f"Laplace's error has vanished at n = {_LOGISTIC_SIZES[-1]}", errors[-1], 0.0, se[-1], threshold, 0.004, runs[-1]["reasons"]))
+    errors, se = (
+        np.array([run["laplace"] - run["log_partition"] for run in runs]),
+        np.array([run["se"] for run in runs]),
+    )
+    threshold = (
+        suite.judge.sampled_threshold(len(runs[-1]["diagnostics"]["replicates"]))
+        + 4**2 / _LOGISTIC_SIZES[-1] / se[-1]
+    )
+    suite.checks.append(
+        suite.judge.near(
+            f"Laplace's error has vanished at n = {_LOGISTIC_SIZES[-1]}",
+            errors[-1],
+            0.0,
+            se[-1],
+            threshold,
+            0.004,
+            runs[-1]["reasons"],
+        )
+    )
     entropies = suite.results["entropies"]
     for name, row in entropies.items():
-        suite.checks.append(suite.judge.near(f"the posterior's {name}, sampled", row["sampled"], row["exact"], row["se"], suite.judge.threshold(MCSE_DOF), 0.25))
+        suite.checks.append(
+            suite.judge.near(
+                f"the posterior's {name}, sampled",
+                row["sampled"],
+                row["exact"],
+                row["se"],
+                suite.judge.threshold(MCSE_DOF),
+                0.25,
+            )
+        )
 
     classical = _RANK / 2 * np.log(_SIZES)
-    penalties = [band(f"{name} columns", _SIZES, mean_and_se(growth[name])) for name in ("independent", "dependent")]
+    penalties = [
+        band(f"{name} columns", _SIZES, mean_and_se(growth[name])) for name in ("independent", "dependent")
+    ]
     panels = [
-        Panel(title="The KL penalty", xlabel="n", xscale="log", ylabel="nats", series=[*penalties, Series(label="(rank/2) log n", x=_SIZES, y=classical, style="dashed", colour=-1)]),
-        Panel(title="n × the gap", xlabel="n", xscale="log", series=[band("leave-one-out", _SIZES, mean_and_se(growth["gap"])), Series(label="p", x=_SIZES, y=0 * _SIZES + _RANK, style="dashed", colour=-1)]),
-        Panel(title="Laplace, logistic model", xlabel="n", xscale="log", ylabel="Laplace − SMC (nats)", series=[Series.around("", _LOGISTIC_SIZES, errors, 2 * se, style="points"), Series(x=_LOGISTIC_SIZES, y=0 * errors, style="dashed", colour=-1)]),
+        Panel(
+            title="The KL penalty",
+            xlabel="n",
+            xscale="log",
+            ylabel="nats",
+            series=[
+                *penalties,
+                Series(label="(rank/2) log n", x=_SIZES, y=classical, style="dashed", colour=-1),
+            ],
+        ),
+        Panel(
+            title="n × the gap",
+            xlabel="n",
+            xscale="log",
+            series=[
+                band("leave-one-out", _SIZES, mean_and_se(growth["gap"])),
+                Series(label="p", x=_SIZES, y=0 * _SIZES + _RANK, style="dashed", colour=-1),
+            ],
+        ),
+        Panel(
+            title="Laplace, logistic model",
+            xlabel="n",
+            xscale="log",
+            ylabel="Laplace − SMC (nats)",
+            series=[
+                Series.around("", _LOGISTIC_SIZES, errors, 2 * se, style="points"),
+                Series(x=_LOGISTIC_SIZES, y=0 * errors, style="dashed", colour=-1),
+            ],
+        ),
     ]
     suite.sections.append(
         Section(
             title="The classical limit",
             text="With a fixed prior and few parameters, BIC⁺ and AIC⁺ become BIC and AIC, and Laplace's approximation becomes exact. "
             "Tolerances include p²/n for the next term of each expansion.",
-            figures=[Figure(name="classical-limit", caption="Bands and bars are two standard errors.", panels=panels)],
-            tables=[Table.from_rows([{"quantity": name} | row for name, row in entropies.items()], "KL = cross-entropy − entropy, at n = 40 and p = 60")],
+            figures=[
+                Figure(
+                    name="classical-limit", caption="Bands and bars are two standard errors.", panels=panels
+                )
+            ],
+            tables=[
+                Table.from_rows(
+                    [{"quantity": name} | row for name, row in entropies.items()],
+                    "KL = cross-entropy − entropy, at n = 40 and p = 60",
+                )
+            ],
         )
     )

@@ -24,7 +24,9 @@ class Topics(Suite):
     def find(self, claim: str, holds: list[Any], evidence: str) -> None:
         """`holds` has a truth value for each setting in which the claim was examined."""
         verdict = "holds" if all(holds) else "holds in part" if any(holds) else "fails"
-        self.findings.append(Finding.model_validate({"claim": claim, "verdict": verdict, "evidence": evidence}))
+        self.findings.append(
+            Finding.model_validate({"claim": claim, "verdict": verdict, "evidence": evidence})
+        )
 
     def mean_is(self, name: str, values: Any, expected: float, most_se: float, allowance: float = 0) -> Check:
         """`allowance` is for a known finite-size bias."""
@@ -35,12 +37,23 @@ class Topics(Suite):
 
     def within(self, name: str, measured: float, expected: float, tolerance: float, detail: str) -> Check:
         status: Any = "pass" if abs(measured - expected) <= tolerance else "fail"
-        self.checks.append(Check(name=name, status=status, measured=measured, expected=expected, tolerance=tolerance, detail=detail))
+        self.checks.append(
+            Check(
+                name=name,
+                status=status,
+                measured=measured,
+                expected=expected,
+                tolerance=tolerance,
+                detail=detail,
+            )
+        )
         return self.checks[-1]
 
 
 def experiment(paper: PaperSettings, seed: int, **changes: Any) -> Experiment:
-    options = paper.model_dump(include={"d", "activation", "noise_variance", "teacher_width"}) | {"width": paper.widest}
+    options = paper.model_dump(include={"d", "activation", "noise_variance", "teacher_width"}) | {
+        "width": paper.widest
+    }
     return Experiment(seed=seed, **options | changes)
 
 
@@ -54,4 +67,6 @@ def mean_and_se(values: Any) -> dict[str, Any]:
 
 
 def band(label: str, x: Any, summary: dict[str, Any], at: Any = slice(None), **options: Any) -> Series:
-    return Series.around(label, np.array(x)[at], np.array(summary["mean"])[at], 2 * np.array(summary["se"])[at], **options)
+    return Series.around(
+        label, np.array(x)[at], np.array(summary["mean"])[at], 2 * np.array(summary["se"])[at], **options
+    )

@@ -58,7 +58,9 @@ def _terms_where(density: Density, values: Array, is_faulty: Callable[[Array], A
     graph = density.graph
     evaluate = Batched([term.sum() for term in graph.log_terms.values()], list(graph.values.values()))
     totals = evaluate(len(values), np.random.default_rng(0), *density.layout.split(values))
-    faulty = [repr(name) for name, total in zip(graph.log_terms, totals, strict=True) if is_faulty(total).all()]
+    faulty = [
+        repr(name) for name, total in zip(graph.log_terms, totals, strict=True) if is_faulty(total).all()
+    ]
     return " and ".join(faulty) or "the model"
 
 

@@ -52,7 +52,9 @@ class Estimate:
     @property
     def missed_mass(self) -> float:
         """The share of the posterior whose weights are so large that the replicates rarely went there."""
-        return float(expit(self.reach - np.log(self.replicates.particles * len(self.replicates.parts))).mean())
+        return float(
+            expit(self.reach - np.log(self.replicates.particles * len(self.replicates.parts))).mean()
+        )
 
     @property
     def log_z(self) -> float:
@@ -130,9 +132,13 @@ class Estimator:
         """A test of the moves and the resampling, which a good fit to a Gaussian never needs."""
         fit, size = self.found.modes.fits[0], self._density.size
         shifted = fit.gaussian.points(4 * self.rng.standard_normal(size) / np.sqrt(size))
-        poor = Gaussian(shifted, fit.gaussian.basis * np.exp(self.rng.uniform(0, 6, size) / np.sqrt(size + 8)))
+        poor = Gaussian(
+            shifted, fit.gaussian.basis * np.exp(self.rng.uniform(0, 6, size) / np.sqrt(size + 8))
+        )
         found = replace(self.found, modes=Modes([replace(fit, gaussian=poor)], True))
-        return self._to_target(self._from_fits(*fitted_plans(found, self.rng, refit=False), None, variance=2.0))
+        return self._to_target(
+            self._from_fits(*fitted_plans(found, self.rng, refit=False), None, variance=2.0)
+        )
 
     def _explore(self) -> tuple[Array, bool]:
         route = self.route_from_prior
@@ -142,7 +148,9 @@ class Estimator:
         log.debug("explored in %d stages, log Z %.3f", len(plan.stages), cloud.log_total)
         return route.chart.points(cloud.z if plan.complete else cloud.z[:0]), plan.complete
 
-    def _from_fits(self, plans: list[Plan], mixture: Mixture, explored: Array | None, variance: float = 0.5) -> Estimate:
+    def _from_fits(
+        self, plans: list[Plan], mixture: Mixture, explored: Array | None, variance: float = 0.5
+    ) -> Estimate:
         slowings = 0
         while True:
             # The log weights' variance is about the route's length times the length of a stage.
@@ -150,7 +158,11 @@ class Estimator:
             estimate = Estimate(self._started(refined, mixture, self._density.batch), "fitted", slowings)
             replicates = estimate.replicates
             if np.isfinite(estimate.log_z):
-                points = explored if explored is not None and len(explored) else np.vstack(replicates.draws(64, self.rng))
+                points = (
+                    explored
+                    if explored is not None and len(explored)
+                    else np.vstack(replicates.draws(64, self.rng))
+                )
                 estimate.reach = replicates.reach(points, self.rng)
             diverged = replicates.divergence(self.rng)
             log.debug(
@@ -195,9 +207,14 @@ class Estimator:
         estimate, diverged, is_drifting, slowings = None, 0.0, False, 0
         while True:
             refined = plan.refined(length)
-            if self.fewest_replicates * particles * refined.cost > self._left / 2 and (estimate or not compulsory):
+            if self.fewest_replicates * particles * refined.cost > self._left / 2 and (
+                estimate or not compulsory
+            ):
                 break
-            previous, estimate = estimate, Estimate(self._started([refined], None, particles), "prior", slowings)
+            previous, estimate = (
+                estimate,
+                Estimate(self._started([refined], None, particles), "prior", slowings),
+            )
             diverged = estimate.replicates.divergence(self.rng)
             log.debug(
                 "prior: %d stages of %d, log Z %.3f ± %.3f, spread %.2f, diverged %.4f",

@@ -10,7 +10,6 @@ from ppl_gibbs.sampling.engine.gaussian import Gaussian
 from ppl_gibbs.sampling.translate.density import Density, Target, combine
 from ppl_gibbs.sampling.translate.kernels import Sites
 
-_MOST_STEPS = 60
 _AVERAGED_STEPS = 3
 
 
@@ -25,7 +24,9 @@ class Fit:
     finite: Array
 
 
-def fit_gaussian(density: Density, target: Target, rng: np.random.Generator, first_growth: float = 10) -> Fit:
+def fit_gaussian(
+    density: Density, target: Target, rng: np.random.Generator, first_growth: float = 10, most_steps: int = 60
+) -> Fit:
     """Improve `target.chart` until its steps are only noise.
 
     Regressing gradients on draws gives the Hessian averaged over the fit. Draws come in mirrored pairs,
@@ -34,7 +35,7 @@ def fit_gaussian(density: Density, target: Target, rng: np.random.Generator, fir
     pairs = density.batch * -(-(3 * density.size + 128) // density.batch) // 2
     fit = _assess(density, target, pairs, rng)
     growth, stalls, last_distance = first_growth, 0, np.inf
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         if fit.roughness < 1e-6 or stalls > _AVERAGED_STEPS:
             break
         both = fit.finite[:pairs] & fit.finite[pairs:]
@@ -98,7 +99,9 @@ def fit_sites(density: Density, values: Array) -> Sites:
     """Regress the likelihood's gradient on each hierarchical coordinate, over rough posterior draws."""
     layout = density.layout
     identity = Gaussian(np.zeros(density.size), np.eye(density.size))
-    gradient = density.evaluate(Target(identity, np.array([0, 0, 1.0, 0]), None, 0), values, gradient=True).gradient
+    gradient = density.evaluate(
+        Target(identity, np.array([0, 0, 1.0, 0]), None, 0), values, gradient=True
+    ).gradient
     _, gain, noise = density.describe(values, density.non_centred, 0, straighten=False)[1]
     block = layout.coordinates(layout.blocks)
     precision, shift = (array.copy() for array in density.non_centred)
@@ -106,7 +109,9 @@ def fit_sites(density: Density, values: Array) -> Sites:
         pull, effect = gradient[:, block] * noise**2 / gain, values[:, block] * gain
         usable = np.isfinite(pull + effect).all(axis=1)
         pull, effect = pull[usable], effect[usable]
-        regressors = np.column_stack([np.ones(len(values)), values[:, layout.coordinates(layout.shared)]])[usable]
+        regressors = np.column_stack([np.ones(len(values)), values[:, layout.coordinates(layout.shared)]])[
+            usable
+        ]
         if len(regressors) < 2 * regressors.shape[1] + 8:
             return density.non_centred
         norms = np.linalg.norm(regressors, axis=0)

@@ -11,6 +11,7 @@ from ppl_gibbs.sampling.engine.gaussian import Gaussian, Mixture
 from ppl_gibbs.sampling.translate.density import CUT, LIKELIHOOD, Density, Target, combine
 
 _MOST_FITS = 10
+_MOST_WASTED_SECONDS = 0.5
 _MEMORY = 6
 # A mode this many nats below the total changes the evidence by less than 1e-4.
 _NEGLIGIBLE = 10.0
@@ -28,23 +29,34 @@ class Modes:
         return Mixture([fit.gaussian for fit in self.fits], np.array([fit.elbo for fit in self.fits]))
 
 
-def find_modes(
-    density: Density, target: Target, starts: Array, rng: np.random.Generator, *, only_one: bool = False
-) -> Modes:
-    """`starts` are points; `target.chart` is a rough prior, which gives the scale of the search."""
+def fit_highest(
+    density: Density, target: Target, starts: Array, rng: np.random.Generator, steps: int = 60
+) -> tuple[Fit | None, Array]:
+    """Fit the highest point that a short climb finds, and give the starts as far as they have climbed.
+
+    `starts` are points; `target.chart` is a rough prior, which gives the scale of the search.
+    """
     first = int(np.clip(8192 // density.size, 32, 256))
     points, heights, _ = climb(density, target, starts[:first], 25)
-    if not np.isfinite(heights).any():
-        return Modes([], True)
-    fits = [_fit_at(density, target, points[np.argmax(heights)], rng)]
-    if only_one or not np.isfinite(fits[0].elbo):
-        return Modes([fit for fit in fits if np.isfinite(fit.elbo)], True)
+    fit = (
+        _fit_at(density, target, points[np.argmax(heights)], rng, steps)
+        if np.isfinite(heights).any()
+        else None
+    )
+    return fit if fit and np.isfinite(fit.elbo) else None, np.concatenate([points, starts[first:]])
+
+
+def find_modes(
+    density: Density, target: Target, first: Fit, starts: Array, rng: np.random.Generator
+) -> Modes:
+    """Finish the climbs, and add a fit for each peak that those so far do not explain."""
+    fits = [first]
     # Other modes often lie across the prior from the first, as under a change of sign.
     across = target.chart.mean + np.outer([0.5, 1, 1.5, 2], target.chart.mean - fits[0].gaussian.mean)
-    points = np.concatenate([points, across, starts[first:]])
+    points = np.concatenate([across, starts])
     # In the fit's own coordinates the climb ends quickly, however badly the problem was scaled.
-    points, heights, ceilings = climb(density, replace(target, chart=fits[0].gaussian), points, 60)
-    explained_up_to, open_peaks = -np.inf, np.isfinite(heights)
+    points, heights, ceilings = climb(density, replace(target, chart=fits[0].gaussian), points, 100)
+    explained_up_to, wasted, open_peaks = -np.inf, 0.0, np.isfinite(heights)
     tried = np.argmin(np.where(open_peaks, -fits[0].gaussian.log_density(points), np.inf))
     for attempt in range(_MOST_FITS + 1):
         mixture = Modes(fits, True).mixture
@@ -55,18 +67,34 @@ def find_modes(
             explained_up_to = max(explained_up_to, excess[tried])
         open_peaks &= excess > max(explained_up_to, 0) + 2
         open_peaks &= ceilings > logsumexp(mixture.log_masses) - _NEGLIGIBLE
+        if not attempt and open_peaks.any():
+            open_peaks[open_peaks] = _beyond_a_valley(density, target, points[open_peaks], points[tried])
         if not open_peaks.any() or attempt == _MOST_FITS:
             break
         tried = np.argmax(np.where(open_peaks, heights, -np.inf))
-        fit = _fit_at(density, target, points[tried], rng)
-        open_peaks &= np.linalg.norm(fit.gaussian.whiten(points) - fit.gaussian.whiten(points[[tried]]), axis=1) > 1
+        before = density.evaluations
+        fit = _fit_at(density, target, points[tried], rng, 60)
+        open_peaks &= (
+            np.linalg.norm(fit.gaussian.whiten(points) - fit.gaussian.whiten(points[[tried]]), axis=1) > 1
+        )
         open_peaks[tried] = False
         if np.isfinite(fit.elbo) and not any(_same_mode(fit.gaussian, known.gaussian) for known in fits):
             fits.append(fit)
+        elif (wasted := wasted + (density.evaluations - before) * density.seconds) > _MOST_WASTED_SECONDS:
+            # Lower peaks are probably unfinished climbs too; tempering from the prior checks that.
+            open_peaks[:] = False
     fits.sort(key=lambda fit: -fit.elbo)
     kept = [fit for fit in fits if fit.elbo + min(fit.roughness, 5) > fits[0].elbo - _NEGLIGIBLE]
     # Peaks are tried from the top: if the last few were negligible, so are those that remain.
     return Modes(kept, not open_peaks.any() or len(kept) <= _MOST_FITS - 2)
+
+
+def _beyond_a_valley(density: Density, target: Target, points: Array, peak: Array) -> Array:
+    """Whether the density dips on the way to the peak. If not, the point is only an unfinished climb."""
+    fractions = np.array([0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95])[:, None, None]
+    z = target.chart.whiten(np.vstack(points + fractions * (peak - points)))
+    heights = combine(density.evaluate(target, z).terms, target.weights).reshape(len(fractions), -1)
+    return np.any(heights < np.maximum.accumulate(heights) - 0.5, axis=0)
 
 
 def _same_mode(one: Gaussian, other: Gaussian) -> bool:
@@ -74,10 +102,10 @@ def _same_mode(one: Gaussian, other: Gaussian) -> bool:
     return bool(apart < 1 + 0.1 * np.sqrt(len(one.mean)))
 
 
-def _fit_at(density: Density, target: Target, point: Array, rng: np.random.Generator) -> Fit:
+def _fit_at(density: Density, target: Target, point: Array, rng: np.random.Generator, steps: int) -> Fit:
     """Start narrow, so that the first step is Laplace's approximation, no wider than the search's scale."""
     narrow = Gaussian(point, target.chart.basis * 1e-4)
-    return fit_gaussian(density, replace(target, chart=narrow), rng, first_growth=1e4)
+    return fit_gaussian(density, replace(target, chart=narrow), rng, 1e4, steps)
 
 
 def climb(density: Density, target: Target, starts: Array, steps: int) -> tuple[Array, Array, Array]:
@@ -113,7 +141,9 @@ def climb(density: Density, target: Target, starts: Array, steps: int) -> tuple[
         if not rising.any():
             break
         if rising.mean() < 0.7:
-            climbing, gradient, direction, scale, length = (a[rising] for a in (climbing, gradient, direction, scale, length))
+            climbing, gradient, direction, scale, length = (
+                a[rising] for a in (climbing, gradient, direction, scale, length)
+            )
             history = [tuple(array[rising] for array in entry) for entry in history]
         step = length * direction
         new_heights, new_gradient, new_terms = measure(reached[climbing] + step)
@@ -123,7 +153,10 @@ def climb(density: Density, target: Target, starts: Array, steps: int) -> tuple[
         curvature = dot(step, change)
         curved = better & (curvature > 1e-12 * np.sqrt(dot(step, step) * dot(change, change)))
         inverse = np.where(curved, 1 / curvature, 0.0)
-        history = [*history[1 - _MEMORY :], (np.where(curved, step, 0.0), np.where(curved, change, 0.0), inverse)]
+        history = [
+            *history[1 - _MEMORY :],
+            (np.where(curved, step, 0.0), np.where(curved, change, 0.0), inverse),
+        ]
         scale = np.where(curved, curvature / dot(change, change), scale)
         length = np.where(better, np.where(curved, np.minimum(4 * length, 1), 3 * length), length / 4)
         reached[moved] += step[is_better]

@@ -114,7 +114,13 @@ class Replicates:
     def divergence(self, rng: np.random.Generator) -> float:
         """The share of final particles whose next move blows up: they sit where the steps are too long."""
         rates = [
-            move(plan.route, cloud.resampled(len(cloud.z), rng), plan.stages[-1], plan.steps(plan.stages[-1]), rng)[1]
+            move(
+                plan.route,
+                cloud.resampled(len(cloud.z), rng),
+                plan.stages[-1],
+                plan.steps(plan.stages[-1]),
+                rng,
+            )[1]
             for clouds in self.clouds
             for plan, cloud in zip(self.plans, clouds, strict=True)
             if cloud.log_total > -np.inf

@@ -43,7 +43,9 @@ class Route:
     def start(self, count: int, rng: np.random.Generator) -> "Cloud":
         z = self.draw(count, rng)
         terms = self.density.evaluate(self.target(self.corners[0]), z).terms
-        return Cloud(z, terms, np.where(np.isfinite(combine(terms, self.corners[0])), 0, -np.inf) - np.log(count))
+        return Cloud(
+            z, terms, np.where(np.isfinite(combine(terms, self.corners[0])), 0, -np.inf) - np.log(count)
+        )
 
     def reweighted(self, cloud: "Cloud", old: Array, new: Array) -> "Cloud":
         """The same particles under new term weights; their log weights sum to the ratio of normalisers."""
@@ -146,7 +148,9 @@ class Rates(NamedTuple):
     diverged: float
 
 
-def move(route: Route, cloud: Cloud, stage: Stage, steps: int, rng: np.random.Generator) -> tuple[Cloud, Rates]:
+def move(
+    route: Route, cloud: Cloud, stage: Stage, steps: int, rng: np.random.Generator
+) -> tuple[Cloud, Rates]:
     """One Metropolis-corrected Hamiltonian trajectory for each particle."""
     count = len(cloud.z)
     momentum = rng.standard_normal(cloud.z.shape)
@@ -208,7 +212,9 @@ def pilot(
         while done < 1 and complete:
             # Past the limit on stages, finish at any price; the plan then says that it is incomplete.
             allowed = length if len(stages) < _MOST_PILOT_STAGES else np.inf
-            stride, cloud, reached = _next_stage(route, cloud, weights, end - corner, 1 - done, stride, allowed)
+            stride, cloud, reached = _next_stage(
+                route, cloud, weights, end - corner, 1 - done, stride, allowed
+            )
             done = 1.0 if stride >= 1 - done else done + stride
             weights = end if done == 1 else corner + done * (end - corner)
             if cloud.log_total == -np.inf:

@@ -6,9 +6,9 @@ import numpy as np
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.sampling.engine.diagnose import nowhere_positive, require_bounded, require_no_nan
-from ppl_gibbs.sampling.engine.fitting import fit_gaussian, fit_sites, match_moments
+from ppl_gibbs.sampling.engine.fitting import Fit, fit_gaussian, fit_sites, match_moments
 from ppl_gibbs.sampling.engine.gaussian import Gaussian, Mixture
-from ppl_gibbs.sampling.engine.modes import Modes, find_modes
+from ppl_gibbs.sampling.engine.modes import Modes, find_modes, fit_highest
 from ppl_gibbs.sampling.engine.smc import Plan, Route, pilot
 from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density, Target, combine
 from ppl_gibbs.sampling.translate.kernels import Sites
@@ -39,7 +39,9 @@ class Survey:
         return 512 if self.density.seconds < 1e-6 else max(self.density.batch, 128)
 
 
-def survey(density: Density, prior: Prior, weights: Array, rng: np.random.Generator, hints: Array | None) -> Survey:
+def survey(
+    density: Density, prior: Prior, weights: Array, rng: np.random.Generator, hints: Array | None
+) -> Survey:
     """Find the modes, starting from prior draws, points near zero and any `hints` (values)."""
     power, sites = float(weights[LIKELIHOOD]), density.non_centred
     # A narrow mode beside a wide one draws few starts, so as many are used as are cheap.
@@ -50,27 +52,32 @@ def survey(density: Density, prior: Prior, weights: Array, rng: np.random.Genera
         starts[1:64:4] = rng.choice(hints, len(starts[1:64:4]))
     scale = _rough_prior(density, prior)
 
-    def search(only_one: bool) -> Modes:
-        target = Target(scale, weights, sites, power)
-        return find_modes(density, target, density.points(starts, sites, power), rng, only_one=only_one)
+    def search(steps: int = 60) -> tuple[Fit | None, Array]:
+        return fit_highest(
+            density, Target(scale, weights, sites, power), density.points(starts, sites, power), rng, steps
+        )
 
-    # Each round's fit shows how hard the data pull, which straightens the funnels for the next.
-    rounds = 3 if density.is_hierarchical and power else 1
-    modes = search(rounds > 1)
-    if not modes.fits:
+    needs_sites = density.is_hierarchical and power > 0
+    fit, climbed = search(15 if needs_sites else 60)
+    if not fit:
         require_no_nan(density, starts, None)
         starts = _rare_starts(density, prior, weights, count, rng)
-        modes = search(rounds > 1)
-    for later in range(1, rounds):
-        if modes.fits:
-            fit = modes.fits[0]
-            sites = fit_sites(density, density.values(fit.gaussian.points(fit.z), sites, power))
-            modes = search(later < rounds - 1)
-    if not modes.fits:
+        fit, climbed = search()
+    # Each fit shows how hard the data pull, which straightens the funnels for the next.
+    previous_elbo = -np.inf
+    for _ in range(3 * needs_sites):
+        if fit and fit.elbo > previous_elbo + 2:
+            values = density.values(fit.gaussian.points(fit.z), sites, power)
+            sites, starts[0], previous_elbo = fit_sites(density, values), values[0], fit.elbo
+            fit, climbed = search()
+    if not fit:
         raise nowhere_positive(density, starts)
+    modes = find_modes(density, Target(scale, weights, sites, power), fit, climbed, rng)
     best = modes.fits[0]
     nearby = density.values(best.gaussian.points(np.vstack([0 * best.z[:1], 2 * best.z[:128]])), sites, power)
-    require_no_nan(density, np.concatenate([prior.rough_draws[: 256 if prior.exact else 0], nearby]), nearby[0])
+    require_no_nan(
+        density, np.concatenate([prior.rough_draws[: 256 if prior.exact else 0], nearby]), nearby[0]
+    )
     require_bounded(density, best.gaussian, "posterior" if power else "prior")
     return Survey(density, prior, weights, sites, modes)
 
@@ -81,13 +88,17 @@ def _rough_prior(density: Density, prior: Prior) -> Gaussian:
     return Gaussian(centre, np.diag(np.where(upper > lower, (upper - lower) / 2, 1.0)))
 
 
-def _rare_starts(density: Density, prior: Prior, weights: Array, count: int, rng: np.random.Generator) -> Array:
+def _rare_starts(
+    density: Density, prior: Prior, weights: Array, count: int, rng: np.random.Generator
+) -> Array:
     """Search the prior for the few points at which the density is positive."""
     identity = Target(Gaussian(np.zeros(density.size), np.eye(density.size)), weights, None, 0)
     found = np.empty((0, density.size))
     for _ in range(int(min(_MOST_SEARCHED_DRAWS, 1 / density.seconds)) // 4096 + 1):
         values = prior.draw(4096, rng) if prior.exact else rng.standard_cauchy((4096, density.size))
-        found = np.concatenate([found, values[np.isfinite(combine(density.evaluate(identity, values).terms, weights))]])
+        found = np.concatenate(
+            [found, values[np.isfinite(combine(density.evaluate(identity, values).terms, weights))]]
+        )
         if len(found) >= 16:
             break
     if not len(found):
@@ -100,7 +111,9 @@ def _heavy_tailed(gaussian: Gaussian) -> Gaussian:
     return replace(gaussian, dof=4.0 + 2 * len(gaussian.mean))
 
 
-def fitted_plans(found: Survey, rng: np.random.Generator, *, refit: bool = True) -> tuple[list[Plan], Mixture]:
+def fitted_plans(
+    found: Survey, rng: np.random.Generator, *, refit: bool = True
+) -> tuple[list[Plan], Mixture]:
     """For each mode, a plan from its Gaussian fit to the density."""
     density, plans = found.density, []
     mixture = found.modes.mixture
@@ -128,7 +141,9 @@ def prior_route(found: Survey, found_prior: Survey | None, rng: np.random.Genera
     """
     density, prior = found.density, found.prior
     if prior.exact:
-        start = fit_gaussian(density, Target(_rough_prior(density, prior), BASE, found.sites, 0), rng).gaussian
+        start = fit_gaussian(
+            density, Target(_rough_prior(density, prior), BASE, found.sites, 0), rng
+        ).gaussian
         corners = [BASE, WHOLE_PRIOR] if density.graph.potentials_in("prior") else [BASE]
     else:
         start = _heavy_tailed((found_prior or found).modes.mixture.merged())

@@ -40,7 +40,9 @@ class Batched:
         stand_ins = {old: old.type.filter_variable(new) for old, new in zip(given, inputs, strict=True)}
         outputs = _inlined(rebuilt([plain(output) for output in outputs], stand_ins))
         count = pt.lscalar("count")
-        batches = {single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape)) for single in inputs}
+        batches = {
+            single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape)) for single in inputs
+        }
         arguments = [count, *batches.values()]
         self._generators = 0
         for node in toposort(outputs):

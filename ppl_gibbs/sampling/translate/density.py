@@ -71,14 +71,19 @@ class Density:
             tuple(map(names.index, hierarchy.shared)),
         )
         groups = [names, graph.potentials_in("prior"), [*graph.observed, *graph.potentials_in("likelihood")]]
-        totals = [sum((graph.log_terms[name].sum() for name in group), pt.constant(0.0, dtype="float64")) for group in groups]
+        totals = [
+            sum((graph.log_terms[name].sum() for name in group), pt.constant(0.0, dtype="float64"))
+            for group in groups
+        ]
         described = [part for block in hierarchy.blocks.values() for part in block]
         lifted = program(list(graph.values.values()), [*totals, *described])
         self._data = jax.device_put([lifted.scalars, *lifted.arrays])
         key = (lifted.structure(), self.layout)
         with _compiled_lock:
             try:
-                self._kernels = _compiled.pop(key, None) or Kernels(lifted.function(), self.layout, self._data)
+                self._kernels = _compiled.pop(key, None) or Kernels(
+                    lifted.function(), self.layout, self._data
+                )
             except (NotImplementedError, TypeError, IndexError) as error:
                 raise _unsupported(graph, error) from error
             _compiled[key] = self._kernels
@@ -98,12 +103,16 @@ class Density:
     def is_hierarchical(self) -> bool:
         return bool(self.layout.blocks)
 
-    def flow(self, target: Target, z: Array, momentum: Array, angle: Array, frame: Array, steps: int) -> Flowed:
+    def flow(
+        self, target: Target, z: Array, momentum: Array, angle: Array, frame: Array, steps: int
+    ) -> Flowed:
         chart, sites = target.chart, target.sites
         settings = np.array([*target.weights, steps, target.site_power, sites is not None, chart.dof])
         fixed = (frame, settings, chart.on_device, sites or self.non_centred, self._data)
         try:
-            results = [self._kernels.flow(*batch, *fixed) for batch in self._batches(z, momentum, angle[:, None])]
+            results = [
+                self._kernels.flow(*batch, *fixed) for batch in self._batches(z, momentum, angle[:, None])
+            ]
         except (NotImplementedError, ValueError) as error:
             raise _unsupported(self.graph, error) from error
         z, terms, gradient = (np.concatenate(parts)[: len(z)] for parts in zip(*results, strict=True))
@@ -133,7 +142,9 @@ class Density:
         if not self.is_hierarchical:
             return values
         points = values.copy()
-        points[:, self.layout.coordinates(self.layout.blocks)] = self.describe(values, sites, power, straighten=False)[1][0]
+        points[:, self.layout.coordinates(self.layout.blocks)] = self.describe(
+            values, sites, power, straighten=False
+        )[1][0]
         return points
 
     def _batches(self, *arrays: Array) -> Iterator[list[Array]]:

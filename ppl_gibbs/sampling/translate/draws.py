@@ -34,14 +34,19 @@ class Labels:
             ]
             variables[name] = ([*leading, *dims], array)
         dataset = xr.Dataset(variables)
-        return dataset.assign_coords({dim: self.coords.get(str(dim), np.arange(n)) for dim, n in dataset.sizes.items()})
+        return dataset.assign_coords(
+            {dim: self.coords.get(str(dim), np.arange(n)) for dim, n in dataset.sizes.items()}
+        )
 
     def _fits(self, dim: str | None, length: int) -> bool:
         return dim is not None and len(self.coords.get(dim, range(length))) == length
 
 
 def observations(graph: ModelGraph) -> dict[str, Array]:
-    return {name: data[graph.present[name]] if name in graph.present else data for name, data in graph.data.items()}
+    return {
+        name: data[graph.present[name]] if name in graph.present else data
+        for name, data in graph.data.items()
+    }
 
 
 def numbers_per_draw(graph: ModelGraph) -> int:
@@ -59,7 +64,9 @@ def named_draws(
     pointwise = list(graph.observed) or graph.potentials_in("likelihood")
     expressions = [*graph.in_values(graph.outputs.values()), *(graph.log_terms[name] for name in pointwise)]
     results = Batched(expressions, list(graph.values.values()))(chains * draws, rng, *parts)
-    arrays = iter(np.ascontiguousarray(result).reshape(chains, draws, *result.shape[1:]) for result in results)
+    arrays = iter(
+        np.ascontiguousarray(result).reshape(chains, draws, *result.shape[1:]) for result in results
+    )
     groups = {
         group: labels.dataset({name: next(arrays) for name in names}, ["chain", "draw"])
         for group, names in [("posterior", list(graph.outputs)), ("log_likelihood", pointwise)]
@@ -86,7 +93,10 @@ def flat_values(graph: ModelGraph, tree: Any, count: int, rng: np.random.Generat
     if "observed_data" in tree.children:
         for name, data in observations(graph).items():
             stored = tree["observed_data"].get(name)
-            if stored is not None and not (stored.size == data.size and np.allclose(stored.values.ravel(), data.ravel(), rtol=1e-9, atol=0)):
+            if stored is not None and not (
+                stored.size == data.size
+                and np.allclose(stored.values.ravel(), data.ravel(), rtol=1e-9, atol=0)
+            ):
                 raise another_model(f"it was fitted to other observations of {name!r}")
     values = np.hstack([part.reshape(len(chosen), -1) for part in _unconstrained(graph, given, rng)])
     if np.isnan(values).any():
@@ -102,7 +112,9 @@ def log_likelihood_at(graph: ModelGraph, posterior: xr.Dataset) -> Array:
     terms = [graph.log_terms[name].sum() for name in [*graph.observed, *graph.potentials_in("likelihood")]]
     total = Batched([sum(terms)], list(graph.values.values()))
     chunks = np.array_split(np.arange(count), 16)
-    return np.concatenate([total(len(rows), rng, *(part[rows] for part in parts))[0] for rows in chunks]).reshape(shape)
+    return np.concatenate(
+        [total(len(rows), rng, *(part[rows] for part in parts))[0] for rows in chunks]
+    ).reshape(shape)
 
 
 def _unconstrained(graph: ModelGraph, draws: list[Array], rng: np.random.Generator) -> list[Array]:
@@ -112,4 +124,6 @@ def _unconstrained(graph: ModelGraph, draws: list[Array], rng: np.random.Generat
 
 
 def another_model(sign: str) -> ModelError:
-    return ModelError(f"The posterior= draws belong to another model: {sign}. Sample again, or leave them out.")
+    return ModelError(
+        f"The posterior= draws belong to another model: {sign}. Sample again, or leave them out."
+    )

@@ -82,7 +82,8 @@ class ModelGraph:
     @cached_property
     def _bindings(self) -> dict[str, Any]:
         return {
-            "rvs_to_values": {self.latents[name]: value for name, value in self.values.items()} | self.constants,
+            "rvs_to_values": {self.latents[name]: value for name, value in self.values.items()}
+            | self.constants,
             "rvs_to_transforms": {rv: self.transforms[name] for name, rv in self.latents.items()},
         }
 
@@ -124,7 +125,9 @@ def rebuilt(variables: Iterable[Variable], replacements: Mapping[Variable, Varia
         for node in toposort(outputs, blockers=[*replacements, *copies]):
             inputs = [resolve(source) for source in node.inputs]
             if any(new is not old for new, old in zip(inputs, node.inputs, strict=True)):
-                for old, new in zip(node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True):
+                for old, new in zip(
+                    node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True
+                ):
                     if old not in replacements:
                         copies.setdefault(old, new)
         return [resolve(output) for output in outputs]
@@ -214,7 +217,9 @@ def _without_missing_responses(graph: ModelGraph) -> ModelGraph:
             if isinstance(latent.owner.op, PartialObservedRV) and latent.owner.op.ndim_supp:
                 raise _unsupported_gaps(name)
             continue
-        graph = replace(graph, latents={key: rv for key, rv in graph.latents.items() if key != name}, altered=True)
+        graph = replace(
+            graph, latents={key: rv for key, rv in graph.latents.items() if key != name}, altered=True
+        )
         if isinstance(latent.owner.op, PartialObservedRV):
             graph = _rejoined(graph, name, latent)
     return graph

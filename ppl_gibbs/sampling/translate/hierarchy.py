@@ -53,9 +53,13 @@ def find_hierarchy(graph: ModelGraph) -> Hierarchy:
         is_weights = family(rv) == "normal" and sizes[name] > 1
         gain = _gain(rv, users) if is_weights else one
         has_gain = usable(name, gain)
-        has_noise = is_weights and sizes[name] * OBSERVATIONS_PER_WEIGHT >= observations and usable(name, noise)
+        has_noise = (
+            is_weights and sizes[name] * OBSERVATIONS_PER_WEIGHT >= observations and usable(name, noise)
+        )
         # A positive latent is sampled by its logarithm, where a random scale is a random location.
-        has_scale = graph.parents([scale]) or (graph.transforms[name] is not None and graph.parents([location]))
+        has_scale = graph.parents([scale]) or (
+            graph.transforms[name] is not None and graph.parents([location])
+        )
         if has_gain or has_noise or has_scale:
             blocks[name] = [location, scale, gain if has_gain else one, noise if has_noise else one]
     if not blocks:

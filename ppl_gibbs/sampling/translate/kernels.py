@@ -116,7 +116,15 @@ class Kernels:
         return jnp.concatenate([value.ravel() for value in values]), jnp.concatenate(blocks, axis=1)
 
     def _flow(
-        self, z: Any, momentum: Any, angle: Any, frame: Any, settings: Any, chart: Any, sites: Sites, data: Any
+        self,
+        z: Any,
+        momentum: Any,
+        angle: Any,
+        frame: Any,
+        settings: Any,
+        chart: Any,
+        sites: Sites,
+        data: Any,
     ) -> Any:
         """Hamiltonian steps that rotate exactly under the Gaussian `frame` and kick with the remainder.
 
@@ -172,7 +180,9 @@ def _elements(jaxpr: Any, varying_inputs: int) -> int:
             varying.update(equation.outvars)
             size = sum(output.aval.size for output in equation.outvars)
             total += size + 200 * equation.params.get("length", 0)
-            if re.search("cholesky|solve|lu$|eig|det|inv$", equation.params.get("name", equation.primitive.name)):
+            if re.search(
+                "cholesky|solve|lu$|eig|det|inv$", equation.params.get("name", equation.primitive.name)
+            ):
                 # Each small matrix is a separate call to LAPACK.
                 matrix = max((source.aval for source in equation.invars), key=lambda aval: aval.size)
                 side = matrix.shape[-1] if matrix.ndim > 1 else 1

@@ -93,10 +93,15 @@ def _reduce(graph: ModelGraph, name: str) -> ModelGraph:
 
     def project(draws: Array) -> Array:
         centred = (draws.reshape(len(draws), width, -1) - mean) / stretch
-        return np.einsum("pr,npk->nrk", directions, centred, optimize=True).reshape(len(draws), -1, *shape[1:])
+        return np.einsum("pr,npk->nrk", directions, centred, optimize=True).reshape(
+            len(draws), -1, *shape[1:]
+        )
 
     graph = replace(
-        graph, latents=graph.latents | {name: latent}, projections=graph.projections | {name: project}, altered=True
+        graph,
+        latents=graph.latents | {name: latent},
+        projections=graph.projections | {name: project},
+        altered=True,
     )
     return graph.substitute(
         {product.outputs[0]: pt.dot(seen, columns) + features @ mean, weights: lifted.reshape(shape)}

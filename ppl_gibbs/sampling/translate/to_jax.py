@@ -23,8 +23,23 @@ _REWRITER = JAX.including("local_check_parameter_to_ninf_switch").optimizer
 # Scalars that come from formulas, not from data: the compiler does better for seeing them.
 _LITERALS = {0.0, 0.5, 1.0, 2.0, np.inf}
 # PyTensor asks TensorFlow Probability for these.
-_SPECIAL: dict[str, Callable[..., Any]] = {"Erfcx": jax.scipy.special.erfcx, "Erfcinv": jax.scipy.special.erfcinv}
-_SINGULAR = {"Log", "Log1p", "Log1mexp", "Sqrt", "Pow", "TrueDiv", "Reciprocal", "Exp", "Expm1", "Erfcx", "GammaLn"}
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "Erfcx": jax.scipy.special.erfcx,
+    "Erfcinv": jax.scipy.special.erfcinv,
+}
+_SINGULAR = {
+    "Log",
+    "Log1p",
+    "Log1mexp",
+    "Sqrt",
+    "Pow",
+    "TrueDiv",
+    "Reciprocal",
+    "Exp",
+    "Expm1",
+    "Erfcx",
+    "GammaLn",
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +54,9 @@ class Program:
         index = {variable: i for i, variable in enumerate(self.fgraph.inputs)}
 
         def name(variable: Variable) -> Hashable:
-            return (variable.type, variable.signature()) if isinstance(variable, Constant) else index[variable]
+            return (
+                (variable.type, variable.signature()) if isinstance(variable, Constant) else index[variable]
+            )
 
         steps = []
         for node in self.fgraph.toposort():
@@ -63,7 +80,9 @@ class Program:
                 function = _SPECIAL.get(_scalar_op(node)) or jax_funcify(op, node=node, **options)
             except NotImplementedError as error:
                 raise NotImplementedError(str(op)) from error
-            return _guarded(function) if node in under_a_branch and _scalar_op(node) in _SINGULAR else function
+            return (
+                _guarded(function) if node in under_a_branch and _scalar_op(node) in _SINGULAR else function
+            )
 
         with warnings.catch_warnings():
             # Parameter checks became minus infinity above; the assertions that remain concern shapes.
@@ -95,7 +114,9 @@ def _is_data(fgraph: FunctionGraph, variable: Variable) -> bool:
         return False
     users = [node for node, _ in fgraph.clients[variable]]
     if variable.data.size == 1:
-        is_literal = abs(variable.data.item()) in _LITERALS or any(_scalar_op(node) == "Pow" for node in users)
+        is_literal = abs(variable.data.item()) in _LITERALS or any(
+            _scalar_op(node) == "Pow" for node in users
+        )
         return variable.dtype.startswith("float") and not is_literal
     # Shapes and boolean masks must stay visible to JAX; integers are data where they meet arithmetic or index.
     return variable.dtype.startswith("float") or all(
