@@ -81,7 +81,7 @@ def validate(
     """Check the samplers against exact answers, and write a report."""
     from ppl_gibbs.checks.study import validate
 
-    given = {
+    given: dict[str, Any] = {
         "n": n,
         "d": d,
         "ridge": ridge,

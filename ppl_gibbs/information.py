@@ -128,7 +128,7 @@ def _sampled_rows(model: Any, result: Any, options: dict[str, Any]) -> Iterator[
             note="minus its logarithm",
         )
     if n > 1:
-        warm = evidence(model, **options | {"beta": n / np.log(n), "posterior": None})
+        warm = evidence(model, beta=n / np.log(n), **{key: options[key] for key in options if key != "posterior"})
         value, is_large = -warm.fit * np.log(n), n >= _OBSERVATIONS_PER_PARAMETER * size
         note = f"off by {value - total:.2g} nats" if is_large else _too_few(n, size)
         yield _Row("WBIC", value, warm.fit_se * np.log(n), value - total, is_large and warm.reliable, note)

@@ -83,7 +83,7 @@ def exact_grid(problem: "Regression", key: str, grid: ArrayLike, beta: float | N
     kappa = (values * n if key == "ridge" else conjugate.penalty) * n / betas
     spectrum = conjugate.spectrum
     sums = spectral_sums(
-        spectrum.singular**2, spectrum.projected, spectrum.outside @ spectrum.outside, kappa[:, None]
+        spectrum.singular**2, spectrum.projected, spectrum.outside, kappa[:, None]
     )
     return _table(
         {key: values} | free_energy(sums, n, betas, conjugate.noise), key, key == "ridge" and betas[0] == n

@@ -153,6 +153,18 @@ def probit_shared_latent(n=30):
 
 
 @ordinary
+def separable_classes():
+    x = np.linspace(-3, 3, 40)
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=x * pm.Normal("w", 0, 100), observed=x > 0)
+
+    def joint(w):
+        return stats.norm.logpdf(w, 0, 100) + special.log_expit(np.abs(x)[:, None] * w).sum(axis=0)
+
+    return Case(model, integrate(joint, -50, 900))
+
+
+@ordinary
 def gaussian_p400(p=400):
     rng = np.random.default_rng(2)
     features, y = relu_features(200, p, rng), rng.normal(size=200)

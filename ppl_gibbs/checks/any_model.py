@@ -35,7 +35,7 @@ def _coordinates(posterior: Any, names: list[str]) -> tuple[list[str], Array]:
 def smc_with_quantiles(model: Any, seed: int, route: str, potentials: dict[str, str]) -> dict[str, Any]:
     result = estimate(model, seed, route, route == "prior", potentials=potentials)
     labels, draws = _coordinates(result.posterior["posterior"], list(snapshot(model, potentials).latents))
-    quantiles = np.quantile(np.vstack(draws), [0.2, 0.5, 0.8], axis=0)
+    quantiles = np.quantile(np.concatenate(draws), [0.2, 0.5, 0.8], axis=0)
     return as_record(result) | {"labels": labels, "quantiles": quantiles, "draws": draws[..., 0].size}
 
 
@@ -52,7 +52,7 @@ def nuts_with_distribution(model: Any, seed: int, potentials: dict[str, str]) ->
     run = run_nuts(model, seed, quantities)
     labels, draws = _coordinates(run.tree["posterior"], list(graph.latents))
     traces = {labels[0]: draws[..., 0], "log likelihood": run.quantities[..., -1]}
-    percentiles = np.quantile(np.vstack(draws), np.linspace(0, 1, 201), axis=0)
+    percentiles = np.quantile(np.concatenate(draws), np.linspace(0, 1, 201), axis=0)
     return nuts_record(run, traces) | {
         "percentiles": percentiles,
         "fit": mean_with_error(run.quantities[..., -1]),

@@ -266,16 +266,16 @@ class GaussianSuite(Suite):
                 }
                 | {"difference": right - left, "se": se}
             )
-        names, left, risk, penalty, difference, se = (np.array([row[key] for row in rows]) for key in rows[0])
-        names = [f"p = {p}" for p in names]
+        widths, bic_plus, risks, penalties, differences, errors = np.transpose([list(row.values()) for row in rows])
+        names = [f"p = {p:.0f}" for p in widths]
         terms = [
-            Series(label="risk + KL / β", x=names, y=risk + penalty, style="bars"),
-            Series(label="risk alone", x=names, y=risk, style="bars"),
-            Series(label="−log Z / β", x=names, y=left, style="points", colour=6),
+            Series(label="risk + KL / β", x=names, y=risks + penalties, style="bars"),
+            Series(label="risk alone", x=names, y=risks, style="bars"),
+            Series(label="−log Z / β", x=names, y=bic_plus, style="points", colour=6),
         ]
         panels = [
             Panel(title="BIC⁺ two ways", ylabel="nats per observation", series=terms),
-            errors_panel("Their difference", names, difference, se, "nats per observation"),
+            errors_panel("Their difference", names, differences, errors, "nats per observation"),
         ]
         self.sections.append(
             Section(

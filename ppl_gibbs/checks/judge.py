@@ -39,7 +39,7 @@ class Judge:
     def near(
         self,
         name: str,
-        measured: float,
+        measured: Any,
         expected: float,
         se: float,
         threshold: float,

@@ -32,7 +32,7 @@ def simulated(
     likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator
 ) -> tuple[Regression, Array]:
     """A problem drawn from its own prior and likelihood, and the weights that made it."""
-    parameters = {
+    parameters: dict[str, Any] = {
         name: _TYPICAL.get(name, 1.0) if value is None or is_prior(value) else value
         for name, value in likelihood.parameters.items()
     }

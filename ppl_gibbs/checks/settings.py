@@ -18,8 +18,8 @@ Width = Annotated[int, Field(ge=1, le=20_000)]
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True)
 
-    n: int = Field(200, ge=2, le=20_000)
-    seed: int = Field(0, ge=0)
+    n: int = Field(default=200, ge=2, le=20_000)
+    seed: int = Field(default=0, ge=0)
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> Self:
@@ -36,7 +36,7 @@ class Settings(BaseModel):
 
 
 class _FeatureSettings(Settings):
-    d: int = Field(400, ge=1, le=20_000)
+    d: int = Field(default=400, ge=1, le=20_000)
     ridge: Positive = 0.005
     noise_variance: Positive = 0.1
     activation: Annotated[
@@ -56,16 +56,16 @@ class DefaultSettings(_FeatureSettings):
 
 
 class LikelihoodSettings(Settings):
-    n: int = Field(200, ge=4, le=2000)
+    n: int = Field(default=200, ge=4, le=2000)
     p: Width = 400
     likelihoods: Annotated[list[Any], BeforeValidator(_listed)] = []
     """Built-in names, files that define a `Likelihood`, or such objects. Empty means every built-in one."""
-    simulations: int = Field(60, ge=40, le=100_000)
+    simulations: int = Field(default=60, ge=40, le=100_000)
 
 
 class PaperSettings(_FeatureSettings):
-    n: int = Field(200, ge=20, le=2000)
-    widest: int = Field(1200, ge=40, le=20_000)
+    n: int = Field(default=200, ge=20, le=2000)
+    widest: int = Field(default=1200, ge=40, le=20_000)
     teacher_width: Width = 400
-    seeds: int = Field(30, ge=8, le=10_000)
-    classification_seeds: int = Field(3, ge=2, le=1000)
+    seeds: int = Field(default=30, ge=8, le=10_000)
+    classification_seeds: int = Field(default=3, ge=2, le=1000)

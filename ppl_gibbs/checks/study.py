@@ -4,14 +4,14 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from ppl_gibbs.checks.settings import DefaultSettings, LikelihoodSettings, PaperSettings
+from ppl_gibbs.checks.settings import DefaultSettings, LikelihoodSettings, PaperSettings, Settings
 from ppl_gibbs.errors import InputError, positive, unknown, whole
 from ppl_gibbs.jobs.runner import Runner
 from ppl_gibbs.problem.model_file import ModelFile
 from ppl_gibbs.regression import Regression
 from ppl_gibbs.report.record import Report
 
-SUITES = {"default": DefaultSettings, "likelihoods": LikelihoodSettings, "paper": PaperSettings}
+SUITES: dict[str, type[Settings]] = {"default": DefaultSettings, "likelihoods": LikelihoodSettings, "paper": PaperSettings}
 
 
 def validate(

@@ -93,10 +93,11 @@ def _maximum_likelihood(problem: Specification, basis: Array, unknowns: list[str
 
     likelihood, free = problem.likelihood, pt.vector(shape=(size,))
     weights = free[len(unknowns) :]
-    eta = pt.dot(basis, weights)
     if problem.classes:
-        others = pt.dot(basis, weights.reshape((basis.shape[1], -1)))
+        others = pt.dot(basis, weights.reshape((basis.shape[1], len(problem.classes) - 1)))
         eta = pt.concatenate([np.zeros((problem.n, 1)), others], axis=1)
+    else:
+        eta = pt.dot(basis, weights)
     found = {
         name: pt.exp(free[i]) if name in likelihood.positive else free[i] for i, name in enumerate(unknowns)
     }

@@ -47,13 +47,13 @@ class Conjugate:
         return Spectrum.of(self.columns(self.problem.features), self.problem.y)
 
 
-def spectral_sums(squares: Array, projected: Array, outside: float, kappa: Any) -> Sums:
+def spectral_sums(squares: Array, projected: Array, outside: Array, kappa: Any) -> Sums:
     """For one κ, or for an array of them with a last axis of length one."""
     h, complement = squares / (squares + kappa), kappa / (squares + kappa)
     return Sums(
         h.sum(axis=-1),
         psi(h, complement).sum(axis=-1),
-        outside + np.sum((complement * projected) ** 2, axis=-1),
+        outside @ outside + np.sum((complement * projected) ** 2, axis=-1),
         np.sum(h * complement * projected**2, axis=-1),
     )
 
@@ -72,8 +72,7 @@ class GibbsPosterior:
         self._kappa = conjugate.penalty * self.n / self.beta
         self._squares = self._spectrum.singular**2
         self._complement = self._kappa / (self._squares + self._kappa)
-        outside = self._spectrum.outside
-        self._sums = spectral_sums(self._squares, self._spectrum.projected, outside @ outside, self._kappa)
+        self._sums = spectral_sums(self._squares, self._spectrum.projected, self._spectrum.outside, self._kappa)
         self._noise = noise_posterior(self._sums, self.n, self.beta, conjugate.noise)
         terms = free_energy(self._sums, self.n, self.beta, conjugate.noise)
         self.log_partition = float(terms["log_partition"])
@@ -133,7 +132,7 @@ class GibbsPosterior:
         deviations = (seen * np.sqrt(self._complement)) @ right.T + unseen
         return deviations * self._conjugate.stretch / np.sqrt(self._conjugate.penalty)
 
-    def draw(self, count: int, seed: int | np.random.Generator = 0) -> Array:
+    def draw(self, count: int, seed: Any = 0) -> Array:
         """Independent draws of the coefficients, one a row."""
         rng = np.random.default_rng(seed)
         deviations = self.colour(rng.standard_normal((whole("count", count), self.p)))
@@ -149,6 +148,7 @@ class GibbsPosterior:
         stretched = design * self._conjugate.stretch
         relative = self._shrunk_norms(stretched @ self._spectrum.right, np.sum(stretched**2, axis=1))
         scale = np.sqrt((relative / self._conjugate.penalty + noise) / self._noise.mean_precision)
+        scale = np.maximum(scale, 1e-150)  # A row of zeros has a certain mean, for which SciPy would give NaN.
         centre, shape = design @ self.mean, self._noise.shape
         return stats.t(2 * shape, centre, scale) if shape < np.inf else stats.norm(centre, scale)
 
@@ -208,7 +208,7 @@ class GibbsPosterior:
         prior_variances = (
             self._conjugate.known_variance / self._conjugate.penalty * self._conjugate.stretch**2
         )
-        return float(np.log(2 * np.pi * np.e * prior_variances).sum() + np.log(self._complement).sum()) / 2
+        return float(np.log(2 * np.pi * prior_variances).sum() + self.p + np.log(self._complement).sum()) / 2
 
     @property
     def cross_entropy(self) -> float:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cloudpickle
 from joblib.externals.loky import ProcessPoolExecutor
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -54,6 +55,10 @@ def _execute(job: Job, cores: int) -> str:
     with limited_cores(cores), one_blas_thread():
         result = job.function(**job.arguments)
     return json.dumps([result, time.perf_counter() - start], default=_plain)
+
+
+def _execute_packed(job: bytes) -> str:
+    return _execute(cloudpickle.loads(job), 1)
 
 
 def _plain(value: Any) -> Any:
@@ -205,8 +210,8 @@ class Runner:
                 distributed.exceptions.WorkerStartTimeoutError,
             ) as error:
                 raise InputError(f"Cannot use the Dask scheduler {self.scheduler}: {error}") from error
-            # In a closure, Dask does not search the job's data for tasks of its own.
-            futures = {client.submit(lambda job=job: _execute(job, 1), pure=False): job for job in jobs}
+            # As plain bytes: Dask would search the data for tasks, and hand back arrays that are not aligned.
+            futures = {client.submit(_execute_packed, cloudpickle.dumps(job), pure=False): job for job in jobs}
             stack.callback(lambda: [future.release() for future in futures])
             for future in distributed.as_completed(futures):
                 try:

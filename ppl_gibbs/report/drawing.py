@@ -60,7 +60,7 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _minor_label(value: float, _: int) -> str:
+def _minor_label(value: float, _: float) -> str:
     return f"{value:g}" if f"{value:e}"[0] in "25" else ""
 
 

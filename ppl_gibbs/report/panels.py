@@ -76,7 +76,8 @@ def scores_panel(title: str, scores: dict[str, Any]) -> Panel:
     series = [Series(x=[-4, 4], y=[-4, 4], style="dashed", colour=-1)]
     for colour, (label, values) in enumerate(scores.items()):
         if count := np.size(values):
-            normal, style = ndtri((np.arange(count) + 0.5) / count), "dots" if count > 30 else "points"
+            normal = ndtri((np.arange(count) + 0.5) / count)
+            style: Any = "dots" if count > 30 else "points"
             series.append(
                 Series(label=label, x=normal, y=np.sort(values, axis=None), style=style, colour=colour)
             )

@@ -159,7 +159,7 @@ class Estimation:
                         "The path from the prior ends at another value than the route from the fit."
                     )
         if given is not None:
-            ours = np.vstack(estimate.replicates.draws(128, self.rng, moves=0))
+            ours = np.concatenate(estimate.replicates.draws(128, self.rng, moves=0))
             notes += coverage_note(given, density.values(ours, found.sites, found.power))
         return self._result(found, estimate, normaliser, reasons, notes, table)
 
@@ -182,7 +182,7 @@ class Estimation:
             count = int(np.clip(_MOST_POSTERIOR_NUMBERS // (4 * numbers_per_draw(density.graph)), 100, 1000))
             with one_blas_thread(), np.errstate(all="ignore"):
                 points = replicates.draws(count, rng)
-                values = density.values(np.vstack(points), found.sites, found.power).reshape(points.shape)
+                values = density.values(np.concatenate(points), found.sites, found.power).reshape(points.shape)
                 return named_draws(density.graph, density.layout, labels, values, rng)
 
         diagnostics = {

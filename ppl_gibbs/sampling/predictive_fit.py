@@ -45,6 +45,6 @@ def leave_one_out(result: Evidence) -> dict[str, Any]:
 
 def waic(result: Evidence) -> tuple[float, float]:
     """The elpd, and the largest pointwise variance."""
-    values = np.vstack(pointwise(result))
+    values = np.concatenate(pointwise(result))
     variances = values.var(axis=0, ddof=1)
     return float(np.sum(logsumexp(values, axis=0) - np.log(len(values)) - variances)), float(variances.max())

@@ -24,9 +24,10 @@ _MISSING_NUMBER = {
     "#num!",
     "#ref!",
 }
+_MARKS = [(".", ","), (",", ".")]
 _SPELLINGS = {
     mark: rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{re.escape(group)}\d{{3}})+)(?:{re.escape(mark)}\d*)?|{re.escape(mark)}\d+)(?:e[-+]?\d+)?"
-    for mark, group in [".,", ",."]
+    for mark, group in _MARKS
 }
 
 
@@ -80,7 +81,7 @@ class Cells:
             return set()
         return {
             mark
-            for mark, other in [".,", ",."]
+            for mark, other in _MARKS
             if np.any(self._spelt[mark] & ~self._spelt[other] & self._is_text)
         }
 
@@ -183,7 +184,7 @@ def _not_data(frame: pd.DataFrame, names: list[str]) -> Any:
     aside = np.zeros(len(frame), bool)
     if "source" not in frame.attrs or not len(frame):
         return aside
-    for position in np.flatnonzero(frame.iloc[:, -1].to_numpy() == frame.columns[-1]):
+    for position in np.flatnonzero(frame.iloc[:, -1].to_numpy() == frame.columns[-1]).tolist():
         aside[position] = [tidy(cell) for cell in frame.iloc[position]] == [
             tidy(name) for name in frame.columns
         ]

@@ -64,7 +64,7 @@ class GaussianFit:
     def _sums(self, log_scales: Array) -> Sums:
         """Centred features leave the intercept a direction of its own, along which the target is zero."""
         sums = spectral_sums(
-            self._squares, self._projected, self._outside @ self._outside, np.exp(-2 * log_scales)[:, None]
+            self._squares, self._projected, self._outside, np.exp(-2 * log_scales)[:, None]
         )
         h = self.n * self._intercept_leverage
         return sums._replace(dof=sums.dof + h, spread=sums.spread + psi(h, 1 - h))

@@ -195,21 +195,8 @@ def test_weights_with_a_second_use_are_not_reduced():
 
 
 @pytest.mark.parametrize(("table", "truth"), [("longley", -209.314367), ("filip", 166.04359)])
-def test_raw_ill_conditioned_columns(data_folder, table, truth):
-    data = np.loadtxt(data_folder / f"nist_{table}.csv", delimiter=",", skiprows=1)
-    is_longley = table == "longley"
-    features = (
-        np.column_stack([np.ones(len(data)), data[:, 1:]]) if is_longley else data[:, 1:] ** np.arange(11)
-    )
-    prior_sd, noise_sd = (1e6, 300) if is_longley else (1e3, 0.003)
-    with pm.Model() as model:
-        pm.Normal(
-            "y",
-            features @ pm.Normal("w", 0, prior_sd, shape=features.shape[1]),
-            noise_sd,
-            observed=data[:, 0],
-        )
-    assert_right(pg.evidence(model), truth)
+def test_raw_ill_conditioned_columns(nist, table, truth):
+    assert_right(pg.evidence(nist[table].model()), truth)
 
 
 def _refusal(build, **options):
@@ -252,9 +239,9 @@ def test_an_operation_that_jax_cannot_run_is_named():
 
 def test_a_potential_needs_a_role():
     model = zoo.prior_potential().model
-    with pytest.raises(pg.ModelError, match="potentials={'positive': 'prior'}"):
+    with pytest.raises(pg.ModelError, match="'positive': 'prior'"):
         pg.evidence(model)
-    with pytest.raises(pg.ModelError, match="no Potential named 'negative'"):
+    with pytest.raises(pg.ModelError, match=r"no Potential named 'negative'"):
         pg.evidence(model, potentials={"negative": "prior"})
 
 

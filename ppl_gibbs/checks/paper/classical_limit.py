@@ -11,6 +11,7 @@ from ppl_gibbs.checks.paper.common import Topics, band, mean_and_se
 from ppl_gibbs.checks.runs import as_record, estimate
 from ppl_gibbs.regression import Regression
 from ppl_gibbs.report.record import Figure, Panel, Section, Series, Table
+from ppl_gibbs.sampling.predictive_fit import pointwise
 
 _RANK, _COPIES, _DATA_SETS = 5, 3, 30
 _SIZES = np.array([30, 100, 300, 1000, 3000, 10_000, 30_000])
@@ -52,7 +53,7 @@ def entropy_job(seed: int) -> dict[str, Any]:
     problem = Regression(rng.standard_normal((40, 60)), 3 * rng.standard_normal(40), prior_sd=0.5, noise_sd=1)
     result, exact = estimate(problem.model(), seed), problem.exact()
     log_prior = stats.norm.logpdf(result.posterior["posterior"]["w"].values, 0, 0.5).sum(axis=2).ravel()
-    log_ratio = result.posterior["log_likelihood"]["y"].values.sum(axis=2).ravel() - result.log_evidence
+    log_ratio = pointwise(result).sum(axis=2).ravel() - result.log_evidence
     sampled = {"entropy": -log_prior - log_ratio, "cross-entropy": -log_prior, "KL": log_ratio}
     closed = {"entropy": exact.entropy, "cross-entropy": exact.cross_entropy, "KL": exact.kl}
     # Resampling repeats some particles, so the draws count as half their number.

@@ -51,7 +51,7 @@ class Topics(Suite):
 
 
 def experiment(paper: PaperSettings, seed: int, **changes: Any) -> Experiment:
-    options = paper.model_dump(include={"d", "activation", "noise_variance", "teacher_width"}) | {
+    options: dict[str, Any] = paper.model_dump(include={"d", "activation", "noise_variance", "teacher_width"}) | {
         "width": paper.widest
     }
     return Experiment(seed=seed, **options | changes)

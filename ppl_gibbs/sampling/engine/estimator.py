@@ -27,13 +27,13 @@ _MOST_MISSED_MASS = 0.01
 # Beyond this spread of log Z, the mean of Z rests on rare replicates and its standard error is too small.
 _MOST_SPREAD = 0.4
 # The share of diverging moves that is put down to a steep tail, before and after signs of irregularity.
-_USUAL_DIVERGENCE = 0.015
-_STRICT_DIVERGENCE = 0.002
+_USUAL_DIVERGENCE = 0.005
+_STRICT_DIVERGENCE = 0.001
 # Shorter steps recover a funnel's neck only gradually. On funnels with known answers, this much can remain.
-_FUNNEL_ALLOWANCE = 0.03
+_FUNNEL_ALLOWANCE = 0.05
 _ADVICE = "Raise `budget`, order exchangeable parameters, or tighten vague priors."
 _DIVERGES = (
-    "Moves diverge even with short steps, so a funnel or a thin ridge may hide mass. Give hierarchical "
+    "Moves diverge, so a funnel or a thin ridge may hide mass, and slower runs did not settle. Give hierarchical "
     "variables their own distributions instead of Potentials, keep scale priors away from zero, or raise "
     "`budget`."
 )
@@ -87,6 +87,7 @@ class Estimator:
     def __post_init__(self) -> None:
         self._density = self.found.density
         self._route: Route | None = None
+        self._is_irregular = False
         # Start-up and adaptation take about this long, so as much again in replicates is cheap accuracy.
         self._cheap_seconds = float(np.clip(self._density.size / 100, 0.05, 2.0))
 
@@ -161,10 +162,11 @@ class Estimator:
                 points = (
                     explored
                     if explored is not None and len(explored)
-                    else np.vstack(replicates.draws(64, self.rng))
+                    else np.concatenate(replicates.draws(64, self.rng))
                 )
                 estimate.reach = replicates.reach(points, self.rng)
-            diverged = replicates.divergence(self.rng)
+            diverged = replicates.divergence(self.rng).both_ways
+            self._is_irregular |= diverged > _STRICT_DIVERGENCE
             log.debug(
                 "fitted: stages %s, log Z %.3f ± %.3f, spread %.2f, missed %.4f, diverged %.4f",
                 *([len(plan.stages) for plan in refined], estimate.log_z, estimate.se),
@@ -204,39 +206,30 @@ class Estimator:
         particles = self.found.pilot_size * (2 if self._density.seconds < 1e-6 else 1)
         plan, _ = pilot(self.route_from_prior, particles, self.rng, 0.6, most_steps=10)
         length = float(np.clip(0.02 * particles / max(plan.lengths.sum(), 1e-9), 0.1, 0.3))
-        estimate, diverged, is_drifting, slowings = None, 0.0, False, 0
+        levels: list[Estimate] = []
         while True:
             refined = plan.refined(length)
-            if self.fewest_replicates * particles * refined.cost > self._left / 2 and (
-                estimate or not compulsory
-            ):
+            if self.fewest_replicates * particles * refined.cost > self._left / 2 and (levels or not compulsory):
                 break
-            previous, estimate = (
-                estimate,
-                Estimate(self._started([refined], None, particles), "prior", slowings),
-            )
-            diverged = estimate.replicates.divergence(self.rng)
+            levels.append(Estimate(self._started([refined], None, particles), "prior", len(levels) * self._is_irregular))
+            estimate, diverged = levels[-1], levels[-1].replicates.divergence(self.rng)
             log.debug(
-                "prior: %d stages of %d, log Z %.3f ± %.3f, spread %.2f, diverged %.4f",
-                *(len(refined.stages), particles, estimate.log_z, estimate.se, estimate.spread, diverged),
+                "prior: %d stages of %d, log Z %.3f ± %.3f, spread %.2f, diverged %.4f and %.4f",
+                *(len(refined.stages), particles, estimate.log_z, estimate.se, estimate.spread, *diverged),
             )
-            if slowings and previous:
-                # Shorter steps reach further into a funnel; go on until that stops raising the estimate.
-                noise = np.hypot(estimate.replicates.summary["se"], previous.replicates.summary["se"])
-                is_drifting = estimate.log_z - previous.log_z > 1.5 * noise + 0.01
-            if diverged > _STRICT_DIVERGENCE or is_drifting:
-                plan, slowings = plan.slowed() if diverged > _STRICT_DIVERGENCE / 4 else plan, slowings + 1
+            self._is_irregular |= diverged.one_way > 2 * _STRICT_DIVERGENCE
+            is_unsettled = diverged.both_ways > _STRICT_DIVERGENCE or (self._is_irregular and _may_rise(levels))
+            if is_unsettled:
+                plan = plan.slowed() if diverged.one_way > _STRICT_DIVERGENCE / 2 else plan
             elif estimate.spread > 0.75 * _MOST_SPREAD:
                 particles *= 2
             else:
                 break
             length /= 2
-        if estimate is None:
+        if not levels:
             return None
-        if diverged > _STRICT_DIVERGENCE:
+        if is_unsettled:
             estimate.reasons.append(_DIVERGES)
-        if is_drifting:
-            estimate.reasons.append("The estimate was still rising as the annealing slowed. Raise `budget`.")
         if not plan.complete or not estimate.spread <= _MOST_SPREAD:
             estimate.reasons.append(
                 f"Runs from the prior differ by {estimate.spread:.2g} nats, too much for their mean or its "
@@ -249,7 +242,7 @@ class Estimator:
         mixture = fitted.replicates.mixture
         if mixture is None or not np.isfinite(tempered.log_z + fitted.log_z):
             return
-        points = np.vstack(tempered.replicates.draws(512, self.rng, moves=0))
+        points = np.concatenate(tempered.replicates.draws(512, self.rng, moves=0))
         seen = np.exp(mixture.log_shares(points)).mean(axis=0)
         margin = 4 * np.hypot(tempered.se, fitted.replicates.summary["se"])
         owed = np.exp(fitted.replicates.log_masses - tempered.log_z - margin)
@@ -286,3 +279,11 @@ class Estimator:
                 f"{self.target_se:.2g}. Raise `budget` or `target_se`."
             )
         return estimate
+
+
+def _may_rise(levels: list[Estimate]) -> bool:
+    """Slower runs reach further into a funnel. Two slowings are needed to see that this has stopped."""
+    if len(levels) < 3:
+        return True
+    noise = np.linalg.norm([level.replicates.summary["se"] for level in levels[-2:]])
+    return bool(levels[-1].log_z - levels[-2].log_z > 1.5 * noise + 0.01)

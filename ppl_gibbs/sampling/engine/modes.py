@@ -125,9 +125,9 @@ def climb(density: Density, target: Target, starts: Array, steps: int) -> tuple[
 
     reached = target.chart.whiten(starts)
     heights, gradient, terms = measure(reached)
-    climbing = np.arange(len(starts))
-    scale = 1 / np.maximum(np.sqrt(dot(gradient, gradient)), 1)
-    length = np.ones_like(scale)
+    climbing: Array = np.arange(len(starts))
+    scale: Array = 1 / np.maximum(np.sqrt(dot(gradient, gradient)), 1)
+    length: Array = np.ones_like(scale)
     history: list[tuple[Array, ...]] = []
     for _ in range(steps):
         direction, alphas = gradient.copy(), []

@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import logsumexp, ndtr, stdtrit
+from scipy.special import logsumexp, ndtr, softmax, stdtrit
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.cores import available_cores
 from ppl_gibbs.sampling.engine.gaussian import Mixture
-from ppl_gibbs.sampling.engine.smc import Cloud, Plan, follow, move, retrace
+from ppl_gibbs.sampling.engine.smc import Cloud, Divergence, Plan, divergence, follow, move, retrace
 
 _KEPT_PARTICLES = 4096
 _CHAINS = 4
@@ -111,21 +111,15 @@ class Replicates:
             log_weights[own] = retrace(plan, plan.route.chart.whiten(points[own]), rng) + shares[own, index]
         return np.nan_to_num(log_weights, nan=np.inf) - self.summary["log_z"]
 
-    def divergence(self, rng: np.random.Generator) -> float:
-        """The share of final particles whose next move blows up: they sit where the steps are too long."""
-        rates = [
-            move(
-                plan.route,
-                cloud.resampled(len(cloud.z), rng),
-                plan.stages[-1],
-                plan.steps(plan.stages[-1]),
-                rng,
-            )[1]
-            for clouds in self.clouds
+    def divergence(self, rng: np.random.Generator) -> Divergence:
+        parts = [
+            (cloud.log_total, *divergence(plan, cloud, rng))
+            for clouds in self.clouds[: 2 * _CHAINS]
             for plan, cloud in zip(self.plans, clouds, strict=True)
             if cloud.log_total > -np.inf
         ]
-        return float(np.mean([rate.diverged for rate in rates])) if rates else 0.0
+        log_masses, *shares = np.transpose(parts or [(0.0, 0.0, 0.0)])
+        return Divergence(*(float(share @ softmax(log_masses)) for share in shares))
 
     def draws(self, count: int, rng: np.random.Generator, moves: int = 3) -> Array:
         """Equally weighted points, (chain, draw, coordinate). Chains come from separate replicates."""
@@ -134,7 +128,7 @@ class Replicates:
             by_plan = zip(*self.clouds[chain::_CHAINS], strict=True)
             pooled = [Cloud(*map(np.concatenate, zip(*clouds, strict=True))) for clouds in by_plan]
             totals = np.array([cloud.log_total for cloud in pooled])
-            counts = rng.multinomial(count, np.exp(totals - logsumexp(totals)))
+            counts = rng.multinomial(count, softmax(totals))
             points = []
             for plan, cloud, size in zip(self.plans, pooled, counts, strict=True):
                 if size:

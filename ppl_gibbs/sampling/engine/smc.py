@@ -13,7 +13,7 @@ import numpy as np
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.sampling.engine.gaussian import Gaussian
-from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density, Target, combine
+from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density, Flowed, Target, combine
 from ppl_gibbs.sampling.translate.kernels import Sites
 
 _ACCEPTANCE = 0.86
@@ -143,28 +143,45 @@ def _steps(angle: float, most: int) -> int:
     return int(np.clip(round(_TURN / angle), 1, most))
 
 
-class Rates(NamedTuple):
-    accepted: float
-    diverged: float
+def _trajectory(
+    route: Route, cloud: Cloud, stage: Stage, momentum: Array, angles: Array, steps: int
+) -> tuple[Flowed, Array]:
+    """Where each particle ends, and its log acceptance ratio."""
+    flowed = route.density.flow(route.target(stage.weights), cloud.z, momentum, angles, stage.frame, steps)
+    change = combine(flowed.terms, stage.weights) - combine(cloud.terms, stage.weights)
+    return flowed, change - flowed.kinetic + np.einsum("ij,ij->i", momentum, momentum) / 2
 
 
-def move(
-    route: Route, cloud: Cloud, stage: Stage, steps: int, rng: np.random.Generator
-) -> tuple[Cloud, Rates]:
-    """One Metropolis-corrected Hamiltonian trajectory for each particle."""
+def move(route: Route, cloud: Cloud, stage: Stage, steps: int, rng: np.random.Generator) -> tuple[Cloud, float]:
+    """One Metropolis-corrected Hamiltonian trajectory for each particle, and the rate of acceptance."""
     count = len(cloud.z)
     momentum = rng.standard_normal(cloud.z.shape)
     # A few much shorter steps free the particles that sit where the density is narrow.
     jitter = rng.uniform(0.75, 1.25, count) * np.where(rng.random(count) < 0.06, 0.25, 1.0)
-    angles = min(stage.angle, _TURN / steps) * jitter
-    flowed = route.density.flow(route.target(stage.weights), cloud.z, momentum, angles, stage.frame, steps)
-    change = combine(flowed.terms, stage.weights) - combine(cloud.terms, stage.weights)
-    change -= flowed.kinetic - np.einsum("ij,ij->i", momentum, momentum) / 2
+    flowed, change = _trajectory(route, cloud, stage, momentum, min(stage.angle, _TURN / steps) * jitter, steps)
     rejected = ~(change > -rng.standard_exponential(count))
     flowed.z[rejected], flowed.terms[rejected] = cloud.z[rejected], cloud.terms[rejected]
-    # Crossing a wall gives minus infinity with ordinary momentum, and is no fault of the step size.
-    diverged = (np.isfinite(change) & (change < -_DIVERGENCE)) | ~(flowed.kinetic < 1000 + momentum.shape[1])
-    return Cloud(flowed.z, flowed.terms, cloud.log_weights), Rates(1 - rejected.mean(), diverged.mean())
+    return Cloud(flowed.z, flowed.terms, cloud.log_weights), 1 - float(rejected.mean())
+
+
+class Divergence(NamedTuple):
+    """Shares of the posterior from which a trajectory blows up."""
+
+    one_way: float
+    """As beside a steep wall, or on the way into a funnel."""
+    both_ways: float
+    """Forwards and backwards: only inside a neck that the steps cannot resolve."""
+
+
+def divergence(plan: Plan, cloud: Cloud, rng: np.random.Generator) -> Divergence:
+    stage, momentum = plan.stages[-1], rng.standard_normal(cloud.z.shape)
+    angles, blown = np.full(len(cloud.z), min(stage.angle, _TURN / 2)), []
+    for sign, steps in [(1, plan.steps(stage)), (1, 2), (-1, 2)]:
+        flowed, change = _trajectory(plan.route, cloud, stage, sign * momentum, angles, steps)
+        # Crossing a hard wall gives minus infinity with ordinary momentum, and is no fault of the step.
+        is_wild = ~(flowed.kinetic < 1000 + momentum.shape[1])
+        blown.append(is_wild | (np.isfinite(change) & (change < -_DIVERGENCE)))
+    return Divergence(cloud.weights @ blown[0], cloud.weights @ (blown[1] & blown[2]))
 
 
 def follow(plan: Plan, count: int, rng: np.random.Generator) -> tuple[Cloud, Array]:
@@ -281,7 +298,7 @@ def _tuned_move(
 ) -> tuple[Cloud, Stage, float]:
     """Move, with shorter steps until enough are accepted: (cloud, the stage that worked, the next angle)."""
     for _ in range(8):
-        cloud, (accepted, _) = move(route, cloud, stage, _steps(stage.angle, most_steps), rng)
+        cloud, accepted = move(route, cloud, stage, _steps(stage.angle, most_steps), rng)
         # Walls reject long trajectories whatever the step, and shrinking without end would freeze the cloud.
         angle = float(np.clip(stage.angle * np.exp(2 * (accepted - _ACCEPTANCE)), 1e-4, _TURN))
         if accepted > _ACCEPTANCE - 0.25:

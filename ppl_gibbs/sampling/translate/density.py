@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -17,14 +16,14 @@ from ppl_gibbs.sampling.engine.gaussian import Gaussian
 from ppl_gibbs.sampling.translate.graph import ModelGraph
 from ppl_gibbs.sampling.translate.hierarchy import find_hierarchy
 from ppl_gibbs.sampling.translate.kernels import Kernels, Layout, Sites
-from ppl_gibbs.sampling.translate.to_jax import program
+from ppl_gibbs.sampling.translate.to_jax import Program, program
 
 PRIOR, CUT, LIKELIHOOD, REFERENCE = range(4)
 """The four log terms: the latents' own priors, prior Potentials, the likelihood, and a fitted reference."""
 
 MOST_DIMENSIONS = 6000
 _KEPT_PROGRAMS = 16
-_compiled: OrderedDict[Hashable, Kernels] = OrderedDict()
+_compiled: dict[Hashable, Kernels] = {}
 _compiled_lock = threading.Lock()
 
 
@@ -78,17 +77,10 @@ class Density:
         described = [part for block in hierarchy.blocks.values() for part in block]
         lifted = program(list(graph.values.values()), [*totals, *described])
         self._data = jax.device_put([lifted.scalars, *lifted.arrays])
-        key = (lifted.structure(), self.layout)
-        with _compiled_lock:
-            try:
-                self._kernels = _compiled.pop(key, None) or Kernels(
-                    lifted.function(), self.layout, self._data
-                )
-            except (NotImplementedError, TypeError, IndexError) as error:
-                raise _unsupported(graph, error) from error
-            _compiled[key] = self._kernels
-            if len(_compiled) > _KEPT_PROGRAMS:
-                _compiled.popitem(last=False)
+        try:
+            self._kernels = _kernels_for(lifted, self.layout, self._data)
+        except (NotImplementedError, TypeError, IndexError) as error:
+            raise _unsupported(graph, error) from error
         self.seconds = self._kernels.seconds
         """Nominal seconds for one gradient, the unit in which default budgets are set."""
         fewest = 32 if self.size < 200 and jax.default_backend() == "cpu" else 256
@@ -155,6 +147,16 @@ class Density:
                 part if len(part) == self.batch else np.resize(part, (self.batch, part.shape[1]))
                 for part in parts
             ]
+
+
+def _kernels_for(lifted: Program, layout: Layout, data: list[Array]) -> Kernels:
+    """Reuse the compiled programs of the last few structures; keeping them all would let memory grow."""
+    key = (lifted.structure(), layout)
+    with _compiled_lock:
+        _compiled[key] = _compiled.pop(key) if key in _compiled else Kernels(lifted.function(), layout, data)
+        if len(_compiled) > _KEPT_PROGRAMS:
+            del _compiled[next(iter(_compiled))]
+        return _compiled[key]
 
 
 def _unsupported(graph: ModelGraph, error: Exception) -> ModelError:

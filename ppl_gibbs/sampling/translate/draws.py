@@ -92,10 +92,10 @@ def flat_values(graph: ModelGraph, tree: Any, count: int, rng: np.random.Generat
         given.append(graph.projections[name](draws) if name in graph.projections else draws)
     if "observed_data" in tree.children:
         for name, data in observations(graph).items():
-            stored = tree["observed_data"].get(name)
+            stored = tree["observed_data"].to_dataset().get(name)
             if stored is not None and not (
                 stored.size == data.size
-                and np.allclose(stored.values.ravel(), data.ravel(), rtol=1e-9, atol=0)
+                and np.allclose(np.ravel(stored), data.ravel(), rtol=1e-9, atol=0)
             ):
                 raise another_model(f"it was fitted to other observations of {name!r}")
     values = np.hstack([part.reshape(len(chosen), -1) for part in _unconstrained(graph, given, rng)])

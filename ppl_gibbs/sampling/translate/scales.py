@@ -1,5 +1,6 @@
 """Locations and scales of PyMC's distributions, read from their graphs."""
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
@@ -52,8 +53,9 @@ def with_priors_scaled(graph: ModelGraph, factor: float) -> ModelGraph:
         raise ModelError("No prior of this model has a fixed scale. Pass a function from a scale to a model.")
     for name in names:
         rv = graph.latents[name]
-        *others, scale = parameters(rv)
-        scale = scale * factor ** (2 if family(rv) == "multivariate_normal" else 1)
-        scaled = rv.owner.op(*others, scale, size=rv.owner.op.size_param(rv.owner))
+        scale, inputs = parameters(rv)[-1], list(rv.owner.inputs)
+        position = max(i for i, given in enumerate(inputs) if given is scale)
+        inputs[position] = scale * np.float64(factor) ** (2 if family(rv) == "multivariate_normal" else 1)
+        scaled = rv.owner.clone_with_new_inputs(inputs, strict=False).outputs[rv.index]
         graph = graph.substitute({rv: scaled})
     return graph

@@ -1,0 +1,88 @@
+import json
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ppl_gibbs as pg
+from ppl_gibbs.checks.judge import Judge, planted, verdict
+
+
+def failures(report):
+    return [check for check in report.checks if check.status != "pass"]
+
+
+def test_the_default_suite_from_a_study_file(run_cli, tmp_path):
+    (tmp_path / "study.toml").write_text('\ufeffn = 30\nd = 40\nwidths = [10, 45]\nactivation = "Tanh"\npeers = false\n')
+    status, printed = run_cli("validate", "study.toml", "--ridge", "0.05", "--out", "out", "--workers", "1")
+    assert status == 0, printed
+    results = json.loads((tmp_path / "out/results.json").read_text(), parse_constant=pytest.fail)
+    assert (results["format"], results["settings"]["ridge"], results["settings"]["n"]) == (1, 0.05, 30)
+    assert sum(check["name"].startswith("planted") for check in results["checks"]) == 5
+    assert all({"name", "status", "measured", "expected", "tolerance"} <= set(check) for check in results["checks"])
+    page = (tmp_path / "out/report.html").read_text()
+    assert "http" not in page.replace("data:image/png;base64,", " ").split("<body>")[0]
+    assert page.count("<img") == page.count('src="data:image/png')
+    (tmp_path / "out/report.html").unlink()
+    assert run_cli("report", "out")[0] == 0
+    assert (tmp_path / "out/report.html").read_text().count("<img") == page.count("<img")
+
+
+def test_a_users_own_raw_data(nist):
+    report = nist["longley"].validate(beta=10, workers=1)
+    assert not failures(report)
+
+
+def test_a_wrong_formula_fails_the_suite(monkeypatch):
+    from ppl_gibbs.exact import gibbs
+
+    right = gibbs.free_energy
+    monkeypatch.setattr(gibbs, "free_energy", lambda *arguments: (terms := right(*arguments)) | {"log_partition": terms["log_partition"] + 0.05})
+    report = pg.Regression(*pg.Experiment(10, d=40).sample(30), ridge=0.05, noise_sd=0.3, intercept=True).validate(workers=1)
+    assert not report.ok
+    assert "SMC, p = 10: log Z" in [check.name for check in failures(report)]
+
+
+def test_the_likelihoods_suite():
+    report = pg.validate("likelihoods", likelihoods=["poisson"], n=40, p=50, simulations=40, workers=1)
+    assert not failures(report)
+    assert sum(check.name.startswith("planted") for check in report.checks) == 4
+
+
+def test_the_paper_suite(tmp_path):
+    settings = {"n": 30, "d": 60, "widest": 90, "teacher_width": 60, "seeds": 12, "classification_seeds": 2}
+    report = pg.validate("paper", tmp_path, workers=1, **settings)
+    assert not failures(report)
+    verdicts = {finding.claim.split(",")[0].split(":")[0]: finding.verdict for finding in report.findings}
+    assert (verdicts["The activation hardly matters"], verdicts["Proposition 2"]) == ("fails", "holds")
+    assert (tmp_path / "figures/figure-3.pdf").read_bytes().startswith(b"%PDF")
+    assert (tmp_path / "figures/figure-5-prior.csv").read_text().startswith("panel,series,x,y")
+    _, axes = plt.subplots(1, 2)
+    pg.Report.read(tmp_path).figure("figure-1-linear", axes)
+    assert axes[1].get_title() == "Criteria"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [({"widht": [5]}, "'widht'. Did you mean 'widths'"), ({"n": -3}, "n cannot be -3"), ({"ridge": 0}, "ridge cannot be 0"), ({"activation": "swish"}, "activation cannot be 'swish'"), ({"widths": [5, 10**7]}, "widths cannot be 10000000")],
+)
+def test_impossible_settings_are_named(settings, message):
+    with pytest.raises(pg.InputError, match=message):
+        pg.validate(**settings)
+
+
+@given(st.floats(-20, 20), st.floats(0.01, 1))
+def test_wrong_is_kept_apart_from_cannot_tell(deviation, se):
+    check = Judge(10).near("x", 1 + deviation * se, 1, se, threshold=4.5, most_se=0.5)
+    if abs(abs(deviation) - 4.5) > 1e-6:
+        assert check.status == ("inconclusive" if se > 0.5 else "fail" if abs(deviation) > 4.5 else "pass")
+    assert verdict([check])["ok"] == (check.status == "pass")
+    assert (planted("fault", [check]).status == "pass") == (check.status == "fail")
+
+
+def test_thresholds_give_the_stated_false_alarm_rate():
+    judge, draws = Judge(1), np.random.default_rng(0).standard_t(9, (200_000, 5))
+    alarms = np.sum(np.abs(draws).max(axis=1) > judge.threshold(9, comparisons=5))
+    assert abs(alarms - 200) < 5 * np.sqrt(200)
