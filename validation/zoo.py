@@ -245,6 +245,16 @@ def conjugate_noise_p400():
 
 
 @hard
+def logistic_with_unknown_scale(n=100):
+    """By symmetry each label has probability one half at every scale, so the scale keeps its prior."""
+    rng = np.random.default_rng(11)
+    with pm.Model() as model:
+        w = pm.Normal("w", 0, pm.LogNormal("scale", 1, 0.7), shape=2 * n)
+        pm.Bernoulli("y", logit_p=orthogonal_rows(n, 2 * n, rng) @ w, observed=rng.integers(0, 2, n))
+    return Case(model, -n * np.log(2))
+
+
+@hard
 def uniform_bound():
     with pm.Model() as model:
         pm.Uniform("y", 0, pm.Uniform("b", 0, 100), observed=[20, 50, 99.9])

@@ -133,8 +133,8 @@ class Estimation:
         found = survey(density, prior, self.weights, self.rng, given)
         estimator = Estimator(found, found_prior, target_se, self.budget, self.rng, replicates)
         if route == "auto":
-            witnesses = None if given is None else density.points(given[::4], found.sites, found.power)
-            estimate = estimator.automatic(witnesses)
+            estimate = estimator.automatic(None if given is None else given[::4])
+            found = estimator.found
         else:
             alone = {
                 "fitted": estimator.from_fits,

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from ppl_gibbs.arrays import Array
-from ppl_gibbs.sampling.engine.gaussian import Gaussian
-from ppl_gibbs.sampling.translate.density import Density, Target, combine
+from ppl_gibbs.sampling.translate.density import Density, combine
 from ppl_gibbs.sampling.translate.draws import another_model, flat_values
 
 _DRAWS = 512
@@ -17,7 +16,7 @@ _AUTOCORRELATION = 4
 def reuse(density: Density, tree: Any, weights: Array, rng: np.random.Generator) -> Array:
     """Some of the draws as values, or `ModelError` if they target another density."""
     values, chosen = flat_values(density.graph, tree, _DRAWS, rng)
-    target = Target(Gaussian(np.zeros(density.size), np.eye(density.size)), weights, None, 0)
+    target = density.plain(weights)
     flowed = density.evaluate(target, values, gradient=True)
     ours = combine(flowed.terms, weights)
     finite = np.isfinite(ours)

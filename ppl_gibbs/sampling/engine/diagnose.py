@@ -8,7 +8,7 @@ from ppl_gibbs.arrays import Array
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.sampling.engine.gaussian import Gaussian
 from ppl_gibbs.sampling.translate.batches import Batched
-from ppl_gibbs.sampling.translate.density import CUT, LIKELIHOOD, PRIOR, Density, Target
+from ppl_gibbs.sampling.translate.density import CUT, LIKELIHOOD, PRIOR, Density
 
 # NaN that borders on a density this far below the peak is overflow, and counts as zero.
 _OVERFLOW_DROP = 100.0
@@ -16,7 +16,7 @@ _OVERFLOW_DROP = 100.0
 
 def require_no_nan(density: Density, values: Array, anchor: Array | None) -> None:
     """Raise if a term is NaN or +∞ at any of the values, other than through overflow far from `anchor`."""
-    identity = Target(Gaussian(np.zeros(density.size), np.eye(density.size)), np.zeros(4), None, 0)
+    identity = density.plain(np.zeros(4))
     values = values[np.isfinite(values).all(axis=1)]
     terms = density.evaluate(identity, values).terms
     for term in (CUT, LIKELIHOOD, PRIOR):

@@ -16,13 +16,14 @@ from ppl_gibbs.arrays import Array
 from ppl_gibbs.sampling.engine.gaussian import Gaussian, Mixture
 from ppl_gibbs.sampling.engine.modes import Modes
 from ppl_gibbs.sampling.engine.replicates import Replicates
-from ppl_gibbs.sampling.engine.smc import Plan, Route, move, pilot
-from ppl_gibbs.sampling.engine.survey import Survey, fitted_plans, prior_route
+from ppl_gibbs.sampling.engine.smc import Plan, Route, pilot, settle
+from ppl_gibbs.sampling.engine.survey import Survey, fitted_plans, prior_route, resurveyed
 
 log = logging.getLogger(__name__)
 
 _USUAL_REPLICATES = 16
 _CHEAP_FRACTION_OF_TARGET = 1 / 8
+_MOST_SETTLING_MOVES = 90
 _MOST_MISSED_MASS = 0.01
 # Beyond this spread of log Z, the mean of Z rests on rare replicates and its standard error is too small.
 _MOST_SPREAD = 0.4
@@ -43,8 +44,7 @@ _DIVERGES = (
 class Estimate:
     replicates: Replicates
     route: str
-    slowings: int
-    """How often diverging moves forced shorter steps. Once mends a steep tail; a funnel needs more."""
+    has_funnel: bool
     reach: Array = field(default_factory=lambda: np.full(1, -np.inf))
     """See `Replicates.reach`."""
     reasons: list[str] = field(default_factory=list)
@@ -67,7 +67,7 @@ class Estimate:
 
     @property
     def funnel_allowance(self) -> float:
-        return _FUNNEL_ALLOWANCE if self.slowings > 1 else 0.0
+        return _FUNNEL_ALLOWANCE if self.has_funnel else 0.0
 
     @property
     def spread(self) -> float:
@@ -101,12 +101,15 @@ class Estimator:
         return self._route
 
     def automatic(self, witnesses: Array | None = None) -> Estimate:
-        """`witnesses` are further posterior points that the answer must account for."""
-        plans, mixture = fitted_plans(self.found, self.rng)
+        """`witnesses` are further posterior values that the answer must account for."""
         explored, complete = self._explore()
         if witnesses is not None:
-            explored = np.concatenate([explored, witnesses])
-        fitted = self._from_fits(plans, mixture, explored)
+            explored = np.concatenate([explored, self._density.points(witnesses, self.found.sites, self.found.power)])
+        found, explored = resurveyed(self.found, explored, self.rng)
+        if has_funnel := found is not self.found:
+            self.found, self._route = found, None
+        plans, mixture = fitted_plans(found, self.rng, refit=not has_funnel)
+        fitted = self._from_fits(plans, mixture, explored, 0.1 if has_funnel else 0.5, has_funnel)
         if not complete:
             fitted.reasons.append(
                 "Tempering from the prior did not reach the posterior, so nothing independent confirms that "
@@ -144,19 +147,27 @@ class Estimator:
     def _explore(self) -> tuple[Array, bool]:
         route = self.route_from_prior
         plan, cloud = pilot(route, self.found.pilot_size, self.rng, 0.8)
-        for _ in range(3 if plan.complete else 0):
-            cloud, _ = move(route, cloud, plan.stages[-1], plan.steps(plan.stages[-1]), self.rng)
+        # Lagging particles would be mistaken for missed mass. And tempering suppresses large random scales
+        # until its very end, so their tail must be given time to fill.
+        moves = 30 if self._density.is_hierarchical else 3
+        for _ in range(plan.complete * _MOST_SETTLING_MOVES // moves):
+            cloud, changes = settle(plan, cloud, moves, self.rng)
+            if np.all(np.abs(changes.mean(axis=0)) <= 1.5 * changes.std(axis=0) / np.sqrt(len(changes))):
+                break
         log.debug("explored in %d stages, log Z %.3f", len(plan.stages), cloud.log_total)
         return route.chart.points(cloud.z if plan.complete else cloud.z[:0]), plan.complete
 
     def _from_fits(
-        self, plans: list[Plan], mixture: Mixture, explored: Array | None, variance: float = 0.5
+        self, plans: list[Plan], mixture: Mixture, explored: Array | None, variance: float = 0.5, has_funnel: bool = False
     ) -> Estimate:
-        slowings = 0
+        slowings = 0  # One mends a steep tail; a funnel needs more.
         while True:
             # The log weights' variance is about the route's length times the length of a stage.
             refined = [plan.refined(variance / max(plan.lengths.sum(), 1e-9)) for plan in plans]
-            estimate = Estimate(self._started(refined, mixture, self._density.batch), "fitted", slowings)
+            excess = self.fewest_replicates * self._density.batch * sum(plan.cost for plan in refined) / max(self._left, 1)
+            if excess > 1:
+                refined = [plan.refined(excess * variance / max(plan.lengths.sum(), 1e-9)) for plan in plans]
+            estimate = Estimate(self._started(refined, mixture, self._density.batch), "fitted", has_funnel or slowings > 1)
             replicates = estimate.replicates
             if np.isfinite(estimate.log_z):
                 points = (
@@ -172,7 +183,7 @@ class Estimator:
                 *([len(plan.stages) for plan in refined], estimate.log_z, estimate.se),
                 *(estimate.spread, estimate.missed_mass, diverged),
             )
-            allowed = max(_MOST_MISSED_MASS, min(replicates.summary["se"] / 2, 0.03))
+            allowed = _MOST_MISSED_MASS * (2 if variance < 0.05 else 1)
             diverges = diverged > (_STRICT_DIVERGENCE if slowings else _USUAL_DIVERGENCE)
             is_sound = estimate.missed_mass <= allowed and estimate.spread <= _MOST_SPREAD and not diverges
             # Slower annealing reaches tails and ridges, but never another mode.
@@ -204,23 +215,25 @@ class Estimator:
     def _from_prior(self, *, compulsory: bool) -> Estimate | None:
         """Temper from the prior, with more stages and particles until the replicates agree."""
         particles = self.found.pilot_size * (2 if self._density.seconds < 1e-6 else 1)
-        plan, _ = pilot(self.route_from_prior, particles, self.rng, 0.6, most_steps=10)
+        plan, _ = pilot(self.route_from_prior, particles, self.rng, 0.6)
         length = float(np.clip(0.02 * particles / max(plan.lengths.sum(), 1e-9), 0.1, 0.3))
         levels: list[Estimate] = []
         while True:
             refined = plan.refined(length)
             if self.fewest_replicates * particles * refined.cost > self._left / 2 and (levels or not compulsory):
                 break
-            levels.append(Estimate(self._started([refined], None, particles), "prior", len(levels) * self._is_irregular))
+            levels.append(Estimate(self._started([refined], None, particles), "prior", self._is_irregular and len(levels) > 1))
             estimate, diverged = levels[-1], levels[-1].replicates.divergence(self.rng)
             log.debug(
                 "prior: %d stages of %d, log Z %.3f ± %.3f, spread %.2f, diverged %.4f and %.4f",
                 *(len(refined.stages), particles, estimate.log_z, estimate.se, estimate.spread, *diverged),
             )
-            self._is_irregular |= diverged.one_way > 2 * _STRICT_DIVERGENCE
-            is_unsettled = diverged.both_ways > _STRICT_DIVERGENCE or (self._is_irregular and _may_rise(levels))
+            is_drifting = estimate.replicates.is_drifting(self.rng)
+            self._is_irregular |= is_drifting or diverged.one_way > 2 * _STRICT_DIVERGENCE
+            is_unsettled = is_drifting or diverged.both_ways > _STRICT_DIVERGENCE or (self._is_irregular and _may_rise(levels))
             if is_unsettled:
                 plan = plan.slowed() if diverged.one_way > _STRICT_DIVERGENCE / 2 else plan
+                plan = plan.lingering()
             elif estimate.spread > 0.75 * _MOST_SPREAD:
                 particles *= 2
             else:

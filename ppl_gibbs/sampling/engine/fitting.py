@@ -8,7 +8,6 @@ import scipy.linalg
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.sampling.engine.gaussian import Gaussian
 from ppl_gibbs.sampling.translate.density import Density, Target, combine
-from ppl_gibbs.sampling.translate.kernels import Sites
 
 _AVERAGED_STEPS = 3
 
@@ -47,13 +46,14 @@ def fit_gaussian(
         slope = scipy.linalg.solve(z.T @ z, z.T @ ((down - up) / (2 * size)), assume_a="pos")
         curvature, axes = np.linalg.eigh((slope + slope.T) / 2)
         curvature = np.maximum(curvature * size, max(growth**-2, 1e-13 * size * curvature[-1]))
-        newton = axes.T @ (up + down).mean(axis=0) / (2 * curvature)
-        distance = newton @ (curvature * newton) / 2 + np.sum(np.log(curvature) ** 2) / 4
+        pull = axes.T @ (up + down).mean(axis=0) / 2
+        distance = pull @ (pull / curvature) / 2 + np.sum(np.log(curvature) ** 2) / 4
         noise = 2 * fit.roughness / np.sqrt(pairs)
-        rate = 1 / (1 + stalls)
+        rate, basis = 1 / (1 + stalls), fit.gaussian.basis @ axes
         for _ in range(10):
-            basis = fit.gaussian.basis @ axes
-            chart = Gaussian(fit.gaussian.mean + basis @ (rate * newton), basis * curvature ** (-rate / 2))
+            # Along a flat axis, the mean moves no faster than the fit is allowed to widen.
+            shift = rate * pull / np.maximum(curvature, curvature**rate)
+            chart = Gaussian(fit.gaussian.mean + basis @ shift, basis * curvature ** (-rate / 2))
             proposal = _assess(density, replace(target, chart=chart), pairs, rng)
             if proposal.elbo > fit.elbo - noise:
                 break
@@ -95,30 +95,10 @@ def match_moments(gaussian: Gaussian, z: Array, weights: Array) -> Gaussian:
     return replace(gaussian, mean=gaussian.points(centre), basis=gaussian.basis @ factor)
 
 
-def fit_sites(density: Density, values: Array) -> Sites:
-    """Regress the likelihood's gradient on each hierarchical coordinate, over rough posterior draws."""
-    layout = density.layout
-    identity = Gaussian(np.zeros(density.size), np.eye(density.size))
-    gradient = density.evaluate(
-        Target(identity, np.array([0, 0, 1.0, 0]), None, 0), values, gradient=True
-    ).gradient
-    _, gain, noise = density.describe(values, density.non_centred, 0, straighten=False)[1]
-    block = layout.coordinates(layout.blocks)
-    precision, shift = (array.copy() for array in density.non_centred)
-    with np.errstate(all="ignore"):
-        pull, effect = gradient[:, block] * noise**2 / gain, values[:, block] * gain
-        usable = np.isfinite(pull + effect).all(axis=1)
-        pull, effect = pull[usable], effect[usable]
-        regressors = np.column_stack([np.ones(len(values)), values[:, layout.coordinates(layout.shared)]])[
-            usable
-        ]
-        if len(regressors) < 2 * regressors.shape[1] + 8:
-            return density.non_centred
-        norms = np.linalg.norm(regressors, axis=0)
-        inverse = np.linalg.pinv(regressors / norms) / norms[:, None]
-        residual = effect - regressors @ (inverse @ effect)
-        slope = -np.sum(pull * residual, axis=0) / np.sum(residual**2, axis=0)
-    informed = np.isfinite(slope) & (slope > 0)
-    precision[block[informed]] = slope[informed]
-    shift[block[informed]] = (inverse @ (pull + slope * effect)[:, informed]).T
-    return Sites(precision, shift)
+def widen_margin(gaussian: Gaussian, coordinates: Array, points: Array) -> Gaussian:
+    """Give some coordinates the points' mean and a little over their spread, keeping the law of the others given them."""
+    rows, wanted = gaussian.basis[coordinates], points[:, coordinates]
+    gain = np.linalg.solve(rows @ rows.T, rows @ gaussian.basis.T).T
+    stretch = np.maximum(1.3 * wanted.std(axis=0) / np.linalg.norm(rows, axis=1), 1)
+    mean = gaussian.mean + gain @ (wanted.mean(axis=0) - gaussian.mean[coordinates])
+    return replace(gaussian, mean=mean, basis=gaussian.basis + gain @ ((stretch - 1)[:, None] * rows))

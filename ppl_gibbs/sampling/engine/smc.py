@@ -19,6 +19,8 @@ from ppl_gibbs.sampling.translate.kernels import Sites
 _ACCEPTANCE = 0.86
 # A quarter turn makes a Gaussian's draws independent; a little more cancels skew between stages.
 _TURN = 0.6 * np.pi
+_MOST_STEPS = 14
+_MOST_WATCHED = 8
 _DIVERGENCE = 20.0
 _MOST_PILOT_STAGES = 1000
 _MOST_STARTING_NUMBERS = 2e7
@@ -107,7 +109,7 @@ class Plan:
     """The standard deviation of the log weight gained on the way to each later stage."""
     oversampling: int = 1
     """Starting draws for each particle, where most of the start has no likelihood."""
-    most_steps: int = 6
+    most_steps: int = _MOST_STEPS
     complete: bool = True
 
     def steps(self, stage: Stage) -> int:
@@ -122,6 +124,11 @@ class Plan:
         """The same trajectories in steps half as long."""
         stages = [stage._replace(angle=stage.angle / 2) for stage in self.stages]
         return replace(self, stages=stages, most_steps=2 * self.most_steps)
+
+    def lingering(self) -> "Plan":
+        """Twice the time near the end, where mass that tempering had suppressed must diffuse back."""
+        is_late = [stage.weights[LIKELIHOOD] > 0.8 * self.stages[-1].weights[LIKELIHOOD] for stage in self.stages[1:]]
+        return replace(self, lengths=self.lengths * np.where(is_late, 2, 1))
 
     def refined(self, length: float) -> "Plan":
         """Split the stages until none is longer than `length`."""
@@ -184,6 +191,25 @@ def divergence(plan: Plan, cloud: Cloud, rng: np.random.Generator) -> Divergence
     return Divergence(cloud.weights @ blown[0], cloud.weights @ (blown[1] & blown[2]))
 
 
+def settle(plan: Plan, cloud: Cloud, moves: int, rng: np.random.Generator) -> tuple[Cloud, Array]:
+    """Keep moving a final cloud. Also gives each particle's change in the quantities that lag most.
+
+    These are the log likelihood and any parents of hierarchical latents, in units of their spread.
+    """
+    route, stage = plan.route, plan.stages[-1]
+
+    def slow_quantities(cloud: Cloud) -> Array:
+        parents = route.density.parents[:_MOST_WATCHED]
+        points = route.chart.mean[parents] + cloud.z @ route.chart.basis[parents].T
+        return np.column_stack([cloud.terms[:, LIKELIHOOD], points])
+
+    before = slow_quantities(cloud)
+    for _ in range(moves):
+        cloud, _ = move(route, cloud, stage, plan.steps(stage), rng)
+    after = slow_quantities(cloud)
+    return cloud, np.nan_to_num((after - before) / after.std(axis=0), posinf=0, neginf=0)
+
+
 def follow(plan: Plan, count: int, rng: np.random.Generator) -> tuple[Cloud, Array]:
     """One replicate: its final cloud, and (log normaliser, mean log likelihood, resampled) at each stage."""
     cloud = plan.route.start(count * plan.oversampling, rng)
@@ -214,7 +240,7 @@ def retrace(plan: Plan, z: Array, rng: np.random.Generator) -> Array:
 
 
 def pilot(
-    route: Route, count: int, rng: np.random.Generator, length: float, most_steps: int = 6
+    route: Route, count: int, rng: np.random.Generator, length: float
 ) -> tuple[Plan, Cloud]:
     """Adapt a plan whose stages have about the given length; also give its final, equally weighted cloud."""
     cloud, oversampling = _viable_start(route, count, rng)
@@ -239,13 +265,13 @@ def pilot(
                 break
             cloud = cloud.resampled(count, rng)
             frame = _frame(route, cloud, weights, frame)
-            cloud, stage, angle = _tuned_move(route, cloud, Stage(weights, frame, angle), most_steps, rng)
+            cloud, stage, angle = _tuned_move(route, cloud, Stage(weights, frame, angle), rng)
             stages.append(stage)
             lengths.append(reached)
     if len(stages) > 1:
         stages[0] = stages[1]._replace(weights=route.corners[0])
     complete = complete and len(stages) <= _MOST_PILOT_STAGES
-    return Plan(route, stages, np.array(lengths), oversampling, most_steps, complete), cloud
+    return Plan(route, stages, np.array(lengths), oversampling, complete=complete), cloud
 
 
 def _viable_start(route: Route, count: int, rng: np.random.Generator) -> tuple[Cloud, int]:
@@ -294,11 +320,11 @@ def _frame(route: Route, cloud: Cloud, weights: Array, previous: Array) -> Array
 
 
 def _tuned_move(
-    route: Route, cloud: Cloud, stage: Stage, most_steps: int, rng: np.random.Generator
+    route: Route, cloud: Cloud, stage: Stage, rng: np.random.Generator
 ) -> tuple[Cloud, Stage, float]:
     """Move, with shorter steps until enough are accepted: (cloud, the stage that worked, the next angle)."""
     for _ in range(8):
-        cloud, accepted = move(route, cloud, stage, _steps(stage.angle, most_steps), rng)
+        cloud, accepted = move(route, cloud, stage, _steps(stage.angle, _MOST_STEPS), rng)
         # Walls reject long trajectories whatever the step, and shrinking without end would freeze the cloud.
         angle = float(np.clip(stage.angle * np.exp(2 * (accepted - _ACCEPTANCE)), 1e-4, _TURN))
         if accepted > _ACCEPTANCE - 0.25:

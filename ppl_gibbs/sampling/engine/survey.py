@@ -6,9 +6,10 @@ import numpy as np
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.sampling.engine.diagnose import nowhere_positive, require_bounded, require_no_nan
-from ppl_gibbs.sampling.engine.fitting import Fit, fit_gaussian, fit_sites, match_moments
+from ppl_gibbs.sampling.engine.fitting import Fit, fit_gaussian, match_moments, widen_margin
 from ppl_gibbs.sampling.engine.gaussian import Gaussian, Mixture
 from ppl_gibbs.sampling.engine.modes import Modes, find_modes, fit_highest
+from ppl_gibbs.sampling.engine.sites import fit_sites, likeliest_sites
 from ppl_gibbs.sampling.engine.smc import Plan, Route, pilot
 from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density, Target, combine
 from ppl_gibbs.sampling.translate.kernels import Sites
@@ -68,7 +69,7 @@ def survey(
     for _ in range(3 * needs_sites):
         if fit and fit.elbo > previous_elbo + 2:
             values = density.values(fit.gaussian.points(fit.z), sites, power)
-            sites, starts[0], previous_elbo = fit_sites(density, values), values[0], fit.elbo
+            sites, starts[0], previous_elbo = fit_sites(density, values, weights), values[0], fit.elbo
             fit, climbed = search()
     if not fit:
         raise nowhere_positive(density, starts)
@@ -82,6 +83,29 @@ def survey(
     return Survey(density, prior, weights, sites, modes)
 
 
+def resurveyed(found: Survey, explored: Array, rng: np.random.Generator) -> tuple[Survey, Array]:
+    """Fit again if posterior points show that the random scales range further than the fit lets them.
+
+    A natural-gradient fit keeps to the scales at which the rest is most nearly Gaussian. Also gives the
+    points in the new survey's coordinates.
+    """
+    density, parents, fit = found.density, found.density.parents, found.modes.fits[0]
+    if len(found.modes.fits) > 1 or not len(parents) or not len(explored):
+        return found, explored
+    deviations = (explored - fit.gaussian.mean)[:, parents] / np.linalg.norm(fit.gaussian.basis[parents], axis=1)
+    if np.mean(deviations**2, axis=0).max() < 2:
+        return found, explored
+    values = density.values(explored, found.sites, found.power)
+    sites = likeliest_sites(density, values, found.weights)
+    points = density.points(values, sites, found.power)
+    start = Gaussian(points.mean(axis=0), np.diag(points.std(axis=0) + 1e-12))
+    fit = fit_gaussian(density, Target(start, found.weights, sites, found.power), rng)
+    if not np.isfinite(fit.elbo):
+        return found, explored
+    wide = replace(fit, gaussian=widen_margin(fit.gaussian, parents, points))
+    return replace(found, sites=sites, modes=replace(found.modes, fits=[wide])), points
+
+
 def _rough_prior(density: Density, prior: Prior) -> Gaussian:
     points = density.points(prior.rough_draws[:512], density.non_centred, 0)
     lower, centre, upper = np.percentile(np.where(np.isfinite(points), points, 0), [16, 50, 84], axis=0)
@@ -92,7 +116,7 @@ def _rare_starts(
     density: Density, prior: Prior, weights: Array, count: int, rng: np.random.Generator
 ) -> Array:
     """Search the prior for the few points at which the density is positive."""
-    identity = Target(Gaussian(np.zeros(density.size), np.eye(density.size)), weights, None, 0)
+    identity = density.plain(weights)
     found = np.empty((0, density.size))
     for _ in range(int(min(_MOST_SEARCHED_DRAWS, 1 / density.seconds)) // 4096 + 1):
         values = prior.draw(4096, rng) if prior.exact else rng.standard_cauchy((4096, density.size))

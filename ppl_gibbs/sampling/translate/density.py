@@ -88,12 +88,20 @@ class Density:
         self.non_centred = Sites(
             np.zeros(self.size), np.zeros((self.size, 1 + len(self.layout.coordinates(self.layout.shared))))
         )
+        blocks = self.layout.coordinates(self.layout.blocks)
+        self.parents = np.delete(np.arange(self.size), blocks) if len(blocks) else blocks
+        """In a hierarchical model, the coordinates outside its blocks."""
+        self._identity = Gaussian(np.zeros(self.size), np.eye(self.size))
         self.evaluations = 0
         self._count_lock = threading.Lock()
 
     @property
     def is_hierarchical(self) -> bool:
         return bool(self.layout.blocks)
+
+    def plain(self, weights: Array, sites: Sites | None = None) -> Target:
+        """The density of the values themselves or, with `sites`, of the points."""
+        return Target(self._identity, weights, sites, float(weights[LIKELIHOOD]))
 
     def flow(
         self, target: Target, z: Array, momentum: Array, angle: Array, frame: Array, steps: int

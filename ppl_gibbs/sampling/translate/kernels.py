@@ -29,6 +29,8 @@ class Sites(NamedTuple):
     precision: Array
     shift: Array
     """Coefficients of one and of the shared latents, a row for each coordinate."""
+    fading: float = 0.0
+    """How the pull weakens as the prior widens: 0 for Gaussian data, up to 1 for separable classes."""
 
 
 @dataclass(frozen=True)
@@ -98,10 +100,12 @@ class Kernels:
         for order, latent in enumerate(layout.blocks):
             location, scale, gain, noise = self._function(*values, *data)[3 + 4 * order : 7 + 4 * order]
             shape, part = layout.shapes[latent], layout.slices[latent]
+            is_correlated = jnp.ndim(scale) > len(shape)
+            gain = gain * jnp.abs(gain * (jnp.linalg.diagonal(scale) if is_correlated else scale)) ** -sites.fading
             pull = power * gain / noise**2
             precision = pull * gain * sites.precision[part].reshape(shape)
             shift = pull * (sites.shift[part] @ regressors).reshape(shape)
-            condition = _correlated if jnp.ndim(scale) > len(shape) else _independent
+            condition = _correlated if is_correlated else _independent
             conditional = condition(location, scale, precision, shift)
             described.append((conditional, *(jnp.broadcast_to(factor, shape) for factor in (gain, noise))))
             values[latent] = jnp.where(straighten, conditional.value(values[latent]), values[latent])

@@ -1,0 +1,64 @@
+"""Choose the change of variables that best straightens a model's funnels."""
+
+import numpy as np
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.sampling.translate.density import PRIOR, Density
+from ppl_gibbs.sampling.translate.kernels import Sites
+
+_FADINGS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_PAIRS = 128
+
+
+def fit_sites(density: Density, values: Array, weights: Array) -> Sites:
+    """`values` are rough posterior draws whose second half mirrors the first."""
+    mirrored = values.reshape(2, -1, density.size)[:, :_PAIRS].reshape(-1, density.size)
+    return min(_candidates(density, values), key=lambda sites: _curvature(density, sites, mirrored, weights))
+
+
+def likeliest_sites(density: Density, values: Array, weights: Array) -> Sites:
+    """For true posterior draws: the sites under which independent Gaussians describe them best."""
+
+    def log_likelihood(sites: Sites) -> float:
+        target = density.plain(weights, sites)
+        points = density.points(values, sites, target.site_power)
+        # The prior's term differs between the candidates only by the Jacobian.
+        score = -density.evaluate(target, points).terms[:, PRIOR].mean() - np.log(points.std(axis=0)).sum()
+        return float(np.nan_to_num(score, nan=-np.inf))
+
+    return max(_candidates(density, values), key=log_likelihood)
+
+
+def _candidates(density: Density, values: Array) -> list[Sites]:
+    gradient = density.evaluate(density.plain(np.array([0, 0, 1.0, 0])), values, gradient=True).gradient
+    return [_regressed(density, values, gradient, fading) for fading in _FADINGS]
+
+
+def _regressed(density: Density, values: Array, gradient: Array, fading: float) -> Sites:
+    """Regress the likelihood's gradient on each hierarchical coordinate."""
+    layout, sites = density.layout, Sites(*map(np.copy, density.non_centred[:2]), fading)
+    _, gain, noise = density.describe(values, sites, 0, straighten=False)[1]
+    block = layout.coordinates(layout.blocks)
+    pull, effect = gradient[:, block] * noise**2 / gain, values[:, block] * gain
+    usable = np.isfinite(pull + effect).all(axis=1)
+    pull, effect = pull[usable], effect[usable]
+    regressors = np.insert(values[usable][:, layout.coordinates(layout.shared)], 0, 1, axis=1)
+    if len(regressors) >= 2 * regressors.shape[1] + 8:
+        norms = np.linalg.norm(regressors, axis=0)
+        inverse = np.linalg.pinv(regressors / norms) / norms[:, None]
+        residual = effect - regressors @ (inverse @ effect)
+        slope = -np.sum(pull * residual, axis=0) / np.sum(residual**2, axis=0)
+        informed = np.isfinite(slope) & (slope > 0)
+        sites.precision[block[informed]] = slope[informed]
+        sites.shift[block[informed]] = (inverse @ (pull + slope * effect)[:, informed]).T
+    return sites
+
+
+def _curvature(density: Density, sites: Sites, mirrored: Array, weights: Array) -> float:
+    """The size of what is not linear in the parents' gradients, which is what a Gaussian fit cannot absorb."""
+    target = density.plain(weights, sites)
+    points = density.points(mirrored, sites, target.site_power)
+    gradient = density.evaluate(target, points, gradient=True).gradient[:, density.parents]
+    even = np.sum(np.split(gradient, 2), axis=0)
+    even = even[np.isfinite(even).all(axis=1)]
+    return float(np.log(np.abs(even - even.mean(axis=0)).mean(axis=0) + 1e-6).sum()) if len(even) > 8 else np.inf
