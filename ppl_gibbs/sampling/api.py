@@ -127,8 +127,8 @@ class Estimation:
         found_prior, normaliser, target_se = None, None, self.target_se
         if not prior.exact or density.graph.potentials_in("prior"):
             found_prior = survey(density, prior, WHOLE_PRIOR, self.rng, None)
-            normaliser = Estimator(found_prior, None, target_se / 2, self.budget / 2, self.rng).automatic()
-            target_se = math.sqrt(target_se**2 - min(normaliser.se, target_se / 2) ** 2)
+            normaliser = Estimator(found_prior, None, 0.6 * target_se, self.budget / 2, self.rng).automatic()
+            target_se = math.sqrt(target_se**2 - min(normaliser.se, 0.6 * target_se) ** 2)
 
         found = survey(density, prior, self.weights, self.rng, given)
         estimator = Estimator(found, found_prior, target_se, self.budget, self.rng, replicates)

@@ -286,7 +286,11 @@ class Estimator:
             if extra < 1 or estimate.funnel_allowance > max(self.target_se, se):
                 break
             replicates.extend(extra)
-        if not estimate.se <= self.target_se:
+        if estimate.funnel_allowance >= self.target_se:
+            estimate.reasons.append(
+                f"A funnel leaves an error of {_FUNNEL_ALLOWANCE} that more work cannot remove. Raise `target_se` above that, or reparametrise the model."
+            )
+        elif not estimate.se <= self.target_se:
             estimate.reasons.append(
                 f"The budget ended with a standard error of {estimate.se:.2g}, above the target of "
                 f"{self.target_se:.2g}. Raise `budget` or `target_se`."
