@@ -1,4 +1,4 @@
-"""A mixture of three normals. Ordering the means leaves the evidence as it is, since the cut prior is normalised.
+"""A mixture of three normals. Ordering the means keeps the evidence, as the cut prior is normalised.
 
 With `ordered=False` the posterior has six modes, which the estimator finds and NUTS does not.
 """

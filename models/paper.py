@@ -1,4 +1,4 @@
-"""The paper's model: Gaussian regression on random features, with a linear teacher. The answer is closed-form."""
+"""The paper's model: Gaussian regression on random features. It has a closed form."""
 
 import ppl_gibbs as pg
 

@@ -68,9 +68,10 @@ def _require_comparable(candidates: dict[str, Any]) -> None:
     for name, other in others:
         if other.observations != first.observations:
             raise ModelError(
-                f"{first_name!r} and {name!r} were fitted to different observations, or one gives them a density and "
-                "the other a probability, so their evidences cannot be compared. A model of transformed data, such "
-                "as log y, must be written as a model of y itself, such as pm.LogNormal."
+                f"{first_name!r} and {name!r} were fitted to different observations, or one gives them a "
+                "density and "
+                "the other a probability, so their evidences cannot be compared. A model of transformed "
+                "data, such as log y, must be written as a model of y itself, such as pm.LogNormal."
             )
         if not math.isclose(other.beta / other.n, first.beta / first.n):
             raise ModelError(
@@ -87,7 +88,8 @@ def _row(result: Evidence, loo: bool) -> dict[str, Any]:
     notes = [*result.reasons, *result.notes]
     if result.is_loss:
         notes.append(
-            "Its likelihood is a Potential or a loss: only if that is a normalised density of the same data is this a Bayes factor."
+            "Its likelihood is a Potential or a loss: only if that is a normalised density of the same "
+            "data is this a Bayes factor."
         )
     row = {"log_evidence" if result.is_bayesian else "log_partition": result.log_partition}
     row |= {name: getattr(result, name) for name in ("se", "reliable", "fit", "kl", "kl_se", "bic_plus")}

@@ -36,8 +36,8 @@ def criteria(
 
     `value` is in nats per observation and smaller is better; `total` is n times that, `se` the Monte Carlo
     error of `total`, and `error` how far an approximation's `total` lies from −log evidence. Rows such as
-    "BIC+ KL" are terms of a criterion. A closed form is used where there is one; `sample=True` adds the sampled
-    criteria to it. `options` go to `evidence`.
+    "BIC+ KL" are terms of a criterion. A closed form is used where there is one; `sample=True` adds
+    the sampled criteria to it. `options` go to `evidence`.
     """
     rows: list[_Row] = []
     problem = model if isinstance(model, Regression) else None
@@ -128,7 +128,9 @@ def _sampled_rows(model: Any, result: Any, options: dict[str, Any]) -> Iterator[
             note="minus its logarithm",
         )
     if n > 1:
-        warm = evidence(model, beta=n / np.log(n), **{key: options[key] for key in options if key != "posterior"})
+        warm = evidence(
+            model, beta=n / np.log(n), **{key: options[key] for key in options if key != "posterior"}
+        )
         value, is_large = -warm.fit * np.log(n), n >= _OBSERVATIONS_PER_PARAMETER * size
         note = f"off by {value - total:.2g} nats" if is_large else _too_few(n, size)
         yield _Row("WBIC", value, warm.fit_se * np.log(n), value - total, is_large and warm.reliable, note)

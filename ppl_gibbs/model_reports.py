@@ -33,8 +33,10 @@ def evidence_report(result: Evidence, file: ModelFile, settings: dict[str, Any])
     sections = [
         Section(
             title="How it was estimated",
-            text="Independent runs of sequential Monte Carlo give the estimate and its error. Their agreement alone cannot reveal "
-            "a missed mode, so the verdict also rests on a search from many starts and on particles tempered from the prior.",
+            text="Independent runs of sequential Monte Carlo give the estimate and its error. Their "
+            "agreement alone cannot reveal "
+            "a missed mode, so the verdict also rests on a search from many starts and on particles "
+            "tempered from the prior.",
             figures=[
                 Figure(name="runs", caption="Z is averaged over the replicates, not log Z.", panels=panels)
             ],
@@ -119,7 +121,8 @@ def comparison_report(
     ok, (best, second) = bool(table["reliable"].all()), table.index[:2]
     lead, lead_se = -table["log_bayes_factor"].iloc[1], table["log_bayes_factor_se"].iloc[1]
     verdict = (
-        f"{best} leads {second} by {with_error(lead, lead_se)} nats, a Bayes factor of {np.exp(min(lead, 700)):.3g}."
+        f"{best} leads {second} by {with_error(lead, lead_se)} nats, a Bayes factor of "
+        f"{np.exp(min(lead, 700)):.3g}."
         if lead > 2 * lead_se
         else f"{best} and {second} are tied within the Monte Carlo error ({with_error(lead, lead_se)} nats)."
     )
@@ -128,8 +131,10 @@ def comparison_report(
     sections = [
         Section(
             title="Fit, penalty and prediction",
-            text="Each log evidence is the mean log likelihood (fit) minus the KL divergence from prior to posterior. Leave-one-out "
-            "(ArviZ's elpd, larger is better) asks another question, how well the fitted model predicts, and may rank differently.",
+            text="Each log evidence is the mean log likelihood (fit) minus the KL divergence from prior to "
+            "posterior. Leave-one-out "
+            "(ArviZ's elpd, larger is better) asks another question, how well the fitted model predicts, "
+            "and may rank differently.",
             figures=[
                 Figure(
                     name="bayes-factors",

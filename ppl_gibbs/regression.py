@@ -85,8 +85,8 @@ class Regression(Specification):
         """The evidence and criteria using the first p features, a row for each p.
 
         With a closed form every width comes from one factorisation. `extra` may then name "aic_plus",
-        "classical" and "bic_minus"; `test=(features, y)` adds test losses; and the `feature_map` that made the
-        features adds the asymptotic BIC⁺. Otherwise a grid of widths is sampled, with standard errors.
+        "classical" and "bic_minus"; `test=(features, y)` adds test losses; and the `feature_map` that made
+        the features adds the asymptotic BIC⁺. Otherwise a grid of widths is sampled, with standard errors.
         """
         chosen = None if widths is None else [self.narrowed(width).p for width in widths]
         if self.has_closed_form:

@@ -82,9 +82,7 @@ def exact_grid(problem: "Regression", key: str, grid: ArrayLike, beta: float | N
     betas = values if key == "beta" else np.full(len(values), n if beta is None else positive("beta", beta))
     kappa = (values * n if key == "ridge" else conjugate.penalty) * n / betas
     spectrum = conjugate.spectrum
-    sums = spectral_sums(
-        spectrum.singular**2, spectrum.projected, spectrum.outside, kappa[:, None]
-    )
+    sums = spectral_sums(spectrum.singular**2, spectrum.projected, spectrum.outside, kappa[:, None])
     return _table(
         {key: values} | free_energy(sums, n, betas, conjugate.noise), key, key == "ridge" and betas[0] == n
     )

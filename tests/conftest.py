@@ -33,9 +33,14 @@ def references():
 @pytest.fixture(scope="session")
 def nist(data_folder):
     """NIST's two ill-conditioned regressions, with raw columns."""
-    longley, filip = (np.loadtxt(data_folder / f"nist_{name}.csv", delimiter=",", skiprows=1) for name in ("longley", "filip"))
+    longley, filip = (
+        np.loadtxt(data_folder / f"nist_{name}.csv", delimiter=",", skiprows=1)
+        for name in ("longley", "filip")
+    )
     return {
-        "longley": pg.Regression(np.insert(longley[:, 1:], 0, 1, axis=1), longley[:, 0], prior_sd=1e6, noise_sd=300),
+        "longley": pg.Regression(
+            np.insert(longley[:, 1:], 0, 1, axis=1), longley[:, 0], prior_sd=1e6, noise_sd=300
+        ),
         "filip": pg.Regression(filip[:, 1:] ** np.arange(11), filip[:, 0], prior_sd=1e3, noise_sd=0.003),
     }
 

@@ -13,7 +13,14 @@ from ppl_gibbs.selection.search import exact_job
 def small_jobs(count, rows=40):
     rng = np.random.default_rng(0)
     data = {"inputs": rng.normal(size=(rows, 3)), "y": rng.normal(size=rows), "copies": 0}
-    return [Job(f"job {i}", exact_job, data | {"candidates": [Candidate("random features", "relu", rows // 2)], "seed": i}) for i in range(count)]
+    return [
+        Job(
+            f"job {i}",
+            exact_job,
+            data | {"candidates": [Candidate("random features", "relu", rows // 2)], "seed": i},
+        )
+        for i in range(count)
+    ]
 
 
 if __name__ == "__main__":

@@ -13,7 +13,10 @@ MODELS = Path(__file__).parents[1] / "models"
 
 
 def test_help_loads_nothing_heavy():
-    script = "import sys, ppl_gibbs.cli; print([name for name in ('numpy', 'pymc', 'jax', 'arviz') if name in sys.modules])"
+    script = (
+        "import sys, ppl_gibbs.cli; print([name for name in ('numpy', 'pymc', 'jax', 'arviz') if name in "
+        "sys.modules])"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 
@@ -23,7 +26,11 @@ def test_the_gallery_has_the_right_answers(path):
     assert_right(pg.evidence(file.build({}), potentials=file.potentials), file.known_answer({})[0])
 
 
-@pytest.mark.parametrize("path", sorted(set(MODELS.glob("benchmarks/*.py")) - set(MODELS.glob("*/finnish*"))), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    sorted(set(MODELS.glob("benchmarks/*.py")) - set(MODELS.glob("*/finnish*"))),
+    ids=lambda path: path.stem,
+)
 def test_published_benchmarks(path, data_folder):
     import runpy
 
@@ -34,7 +41,9 @@ def test_published_benchmarks(path, data_folder):
 
 
 def test_evidence(run_cli, tmp_path):
-    status, printed = run_cli("evidence", MODELS / "eight_schools.py", "--set", "centred=true", "--path", "--out", "out")
+    status, printed = run_cli(
+        "evidence", MODELS / "eight_schools.py", "--set", "centred=true", "--path", "--out", "out"
+    )
     assert (status, "reliable" in printed) == (0, True)
     results = json.loads((tmp_path / "out/results.json").read_text())
     assert results["log_evidence"] == pg.load(tmp_path / "out/evidence.nc").log_evidence
@@ -43,7 +52,15 @@ def test_evidence(run_cli, tmp_path):
 
 
 def test_compare(run_cli, tmp_path):
-    arguments = ["compare", MODELS / "eight_schools.py", MODELS / "eight_schools_pooled.py", "--out", "out", "--prior-scales", "0.5,2"]
+    arguments = [
+        "compare",
+        MODELS / "eight_schools.py",
+        MODELS / "eight_schools_pooled.py",
+        "--out",
+        "out",
+        "--prior-scales",
+        "0.5,2",
+    ]
     status, printed = run_cli(*arguments)
     assert (status, "eight_schools_pooled leads" in printed) == (0, True)
     assert "Reusing 4 of 4" in run_cli(*arguments)[1]

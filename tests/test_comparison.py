@@ -47,7 +47,9 @@ def test_other_data_or_temperatures_are_refused():
 
 
 def test_the_curve_against_the_priors_scale():
-    table = pg.prior_sensitivity({"scaled": normal(2), "built": normal}, [0.1, 3], runner=pg.Runner(workers=1))
+    table = pg.prior_sensitivity(
+        {"scaled": normal(2), "built": normal}, [0.1, 3], runner=pg.Runner(workers=1)
+    )
     np.testing.assert_allclose(table["log_evidence"], [truth(0.2), truth(6), truth(0.1), truth(3)], atol=1e-6)
     assert table["rank"].tolist() == [1, 2, 2, 1]
     assert pg.plot_compare(table).get_xscale() == "log"
@@ -69,5 +71,7 @@ def test_criteria_that_do_not_apply_are_marked():
     assert set(table.index[~table["valid"]]) == {"WBIC", "WAIC", "LOO", "AIC", "BIC"}
     same = table.loc[["BIC-", "Laplace", "BIC+ (sampled)", "Laplace (sampled)"], "total"]
     np.testing.assert_allclose(same, table.at["BIC+", "total"], atol=1e-4)
-    kinked = pg.Regression(np.ones((5, 1)), [0.1, 0.3, 0.5, 0.9, 2], "laplace", prior_sd=3, noise_sd=0.3).criteria()
+    kinked = pg.Regression(
+        np.ones((5, 1)), [0.1, 0.3, 0.5, 0.9, 2], "laplace", prior_sd=3, noise_sd=0.3
+    ).criteria()
     assert not kinked.at["Laplace", "valid"]

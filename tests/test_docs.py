@@ -15,7 +15,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```(python|sh)(?: title=(\S+))?\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.stem
+)
 def test_examples_run(page, run_cli, tmp_path):
     for folder in ("models", "reports"):
         (tmp_path / folder).symlink_to(ROOT / folder)
@@ -31,7 +33,12 @@ def test_examples_run(page, run_cli, tmp_path):
         else:
             path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
             script = f"trap 'kill $(jobs -p)' EXIT\n{code}"
-            assert subprocess.run(["bash", "-ec", script], env=os.environ | {"PATH": path}, timeout=200).returncode == 0
+            assert (
+                subprocess.run(
+                    ["bash", "-ec", script], env=os.environ | {"PATH": path}, timeout=200
+                ).returncode
+                == 0
+            )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

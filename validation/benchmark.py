@@ -15,7 +15,12 @@ from pathlib import Path
 import psutil
 
 MODELS = Path(__file__).parents[1] / "models"
-SIZES = {"small": (20, 40), "usual": (200, 400), "ten times the rows": (2000, 400), "ten times the width": (200, 4000)}
+SIZES = {
+    "small": (20, 40),
+    "usual": (200, 400),
+    "ten times the rows": (2000, 400),
+    "ten times the width": (200, 4000),
+}
 SETUP = """
 import time, numpy as np, pandas as pd, ppl_gibbs as pg
 n, p = {n}, {p}
@@ -61,15 +66,21 @@ COMMANDS = {
 def measure(arguments, folder):
     start, peak = time.perf_counter(), 0
     with tempfile.TemporaryFile("w+") as output:
-        process = psutil.Popen([sys.executable, *arguments], cwd=folder, stdout=output, stderr=subprocess.DEVNULL)
+        process = psutil.Popen(
+            [sys.executable, *arguments], cwd=folder, stdout=output, stderr=subprocess.DEVNULL
+        )
         while process.poll() is None:
             with contextlib.suppress(psutil.Error):
-                peak = max(peak, sum(part.memory_info().rss for part in [process, *process.children(recursive=True)]))
+                peak = max(
+                    peak, sum(part.memory_info().rss for part in [process, *process.children(recursive=True)])
+                )
             time.sleep(0.02)
         output.seek(0)
         if process.returncode:
             return f"exit {process.returncode}"
-        seconds = float(output.read().splitlines()[-1]) if arguments[0] == "-c" else time.perf_counter() - start
+        seconds = (
+            float(output.read().splitlines()[-1]) if arguments[0] == "-c" else time.perf_counter() - start
+        )
     return f"{seconds:.1f} s, {peak / 1e9:.1f} GB"
 
 
@@ -77,12 +88,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="the start of a row's name; by default all")
     wanted = tuple(parser.parse_args().names) or ""
-    print("| | " + " | ".join(f"n = {n}, p = {p}" for n, p in SIZES.values()) + " |\n" + "|---" * (len(SIZES) + 1) + "|")
+    print(
+        "| | "
+        + " | ".join(f"n = {n}, p = {p}" for n, p in SIZES.values())
+        + " |\n"
+        + "|---" * (len(SIZES) + 1)
+        + "|"
+    )
     with tempfile.TemporaryDirectory() as root:
         folders = {Path(root) / name: {"n": n, "p": p} for name, (n, p) in SIZES.items()}
         for folder, size in folders.items():
             folder.mkdir()
-            (folder / "paper.py").write_text((MODELS / "paper.py").read_text().replace("ridge=0.005", "ridge=0.05"))
+            (folder / "paper.py").write_text(
+                (MODELS / "paper.py").read_text().replace("ridge=0.005", "ridge=0.05")
+            )
             measure(["-c", SETUP.format(**size, call="")], folder)
         for name, task in (CALLS | COMMANDS).items():
             if name.startswith(wanted):
@@ -90,7 +109,11 @@ def main():
                     measure(
                         ["-c", SETUP.format(**size, call=task)]
                         if name in CALLS
-                        else ["-m", "ppl_gibbs", *(word.format(**size, models=MODELS) for word in task.split())],
+                        else [
+                            "-m",
+                            "ppl_gibbs",
+                            *(word.format(**size, models=MODELS) for word in task.split()),
+                        ],
                         folder,
                     )
                     for folder, size in folders.items()

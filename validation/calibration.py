@@ -47,10 +47,12 @@ def main():
     excess = ((miss - 0.02) / runs.se)[runs.reliable]
     print(f"{len(runs)} runs on {len(table)} models; two standard errors cover {runs.covered.mean():.1%}")
     print(
-        f"reliable: {runs.reliable.mean():.1%} of all, {runs.reliable[runs.model.isin(zoo.ORDINARY)].mean():.1%} of ordinary"
+        f"reliable: {runs.reliable.mean():.1%} of all, "
+        f"{runs.reliable[runs.model.isin(zoo.ORDINARY)].mean():.1%} of ordinary"
     )
     print(
-        f"reliable and off by more than 4 se + 0.02: {(excess > 4).sum()}; by more than 6 se + 0.02: {(excess > 6).sum()}"
+        f"reliable and off by more than 4 se + 0.02: {(excess > 4).sum()}; by more than 6 se + 0.02: "
+        f"{(excess > 6).sum()}"
     )
 
 

@@ -13,7 +13,9 @@ def ours(model, seed):
 
 def sample_smc(model, seed):
     """PyMC's defaults, with a chain on each of two cores."""
-    tree = pm.sample_smc(model=model, chains=2, cores=2, random_seed=seed, progressbar=False, compute_convergence_checks=False)
+    tree = pm.sample_smc(
+        model=model, chains=2, cores=2, random_seed=seed, progressbar=False, compute_convergence_checks=False
+    )
     chains = [float(np.ravel(chain)[-1]) for chain in tree["sample_stats"]["log_marginal_likelihood"].values]
     return special.logsumexp(chains) - np.log(2)
 
@@ -24,18 +26,24 @@ def _flat_densities(model):
     shapes = [model.initial_point()[value.name].shape for value in model.value_vars]
     ends = np.cumsum([0, *(int(np.prod(shape)) for shape in shapes)])
     function = get_jaxified_graph(model.value_vars, [model.varlogp, model.datalogp])
-    return lambda x: function(*(x[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False)))
+    return lambda x: function(
+        *(x[a:b].reshape(shape) for a, b, shape in zip(ends, ends[1:], shapes, strict=False))
+    )
 
 
 def blackjax_smc(model, seed, particles=1000, step=0.15, steps=10, moves=2, ess=0.8):
-    """Adaptive tempering with HMC, for one vector with a normal prior; `step` is in units of the prior's sd."""
+    """Adaptive tempering with HMC, for one vector with a normal prior; `step` is in prior sds."""
     import blackjax
     import jax
 
     (weights,) = model.free_RVs
     prior_sd = float(np.max(weights.owner.inputs[-1].eval(mode="FAST_COMPILE")))
     size, densities = int(np.prod(weights.type.shape)), _flat_densities(model)
-    parameters = {"step_size": step * prior_sd, "inverse_mass_matrix": np.ones(size), "num_integration_steps": steps}
+    parameters = {
+        "step_size": step * prior_sd,
+        "inverse_mass_matrix": np.ones(size),
+        "num_integration_steps": steps,
+    }
     sampler = blackjax.adaptive_tempered_smc(
         lambda x: densities(x)[0],
         lambda x: densities(x)[1],
@@ -56,13 +64,17 @@ def blackjax_smc(model, seed, particles=1000, step=0.15, steps=10, moves=2, ess=
 
 
 def bridge(model, seed, draws=2000):
-    """nutpie, then Meng and Wong's optimal bridge to a normal that is fitted to the other half of the draws."""
+    """nutpie, then Meng and Wong's optimal bridge to a normal fitted to the other half of the draws."""
     import jax
     import nutpie
 
     compiled = nutpie.compile_pymc_model(model)
-    tree = nutpie.sample(compiled, draws=draws, chains=4, cores=2, seed=seed, progress_bar=False, store_unconstrained=True)
-    fitting, scoring = map(np.concatenate, np.split(tree["sample_stats"]["unconstrained_draw"].values, 2, axis=1))
+    tree = nutpie.sample(
+        compiled, draws=draws, chains=4, cores=2, seed=seed, progress_bar=False, store_unconstrained=True
+    )
+    fitting, scoring = map(
+        np.concatenate, np.split(tree["sample_stats"]["unconstrained_draw"].values, 2, axis=1)
+    )
     proposal = stats.multivariate_normal(fitting.mean(axis=0), np.cov(fitting.T), seed=seed)
     densities = _flat_densities(model)
     log_density = jax.jit(jax.vmap(lambda x: sum(densities(x))))
@@ -85,7 +97,10 @@ def nested(model, seed):
     shape = model.initial_point()[value.name].shape
     likelihood = model.compile_fn(model.datalogp, inputs=[value], point_fn=False)
     sampler = dynesty.NestedSampler(
-        lambda x: float(likelihood(x.reshape(shape))), special.ndtri, int(np.prod(shape)), rstate=np.random.default_rng(seed)
+        lambda x: float(likelihood(x.reshape(shape))),
+        special.ndtri,
+        int(np.prod(shape)),
+        rstate=np.random.default_rng(seed),
     )
     sampler.run_nested(print_progress=False)
     return sampler.results.logz[-1]

@@ -1,4 +1,4 @@
-"""Accuracy per second against other estimators. Every run is a new process, with imports and compilation timed.
+"""Accuracy per second against other estimators. Every run is a new process, compilation included.
 
 The clock starts once PyMC is imported and the model is built. Disk caches stay warm, which helps the peers.
 """
@@ -21,7 +21,8 @@ BLACKJAX_SETTINGS = [
     {"particles": 1000, "step": 0.2, "steps": 7, "moves": 1, "ess": 0.95},
 ]
 NARROW_SETTINGS = [setting | {"step": 0.01, "steps": 30} for setting in BLACKJAX_SETTINGS[:2]]
-# Each race: the model, its arguments, the peers beside pm.sample_smc and bridge sampling, BlackJAX's settings.
+# Each race: the model, its arguments, the peers beside pm.sample_smc and bridge sampling, BlackJAX's
+# settings.
 RACES = {
     "logistic, p = 400": ("logistic_p400", [], [], BLACKJAX_SETTINGS),
     "Gaussian, p = 400": ("gaussian_p400", [], [], NARROW_SETTINGS),
@@ -45,14 +46,21 @@ def in_this_process(race, estimator, seed, settings):
 
 def score(race, estimator, seeds, settings):
     # Parallel chains are several times slower if each also starts BLAS threads.
-    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} if estimator in ("sample_smc", "bridge") else None
+    environment = (
+        os.environ | {"OPENBLAS_NUM_THREADS": "1"} if estimator in ("sample_smc", "bridge") else None
+    )
     runs = []
     for seed in seeds:
         command = [sys.executable, __file__, "--child", json.dumps([race, estimator, seed, settings])]
         output = subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout
         runs.append(json.loads(output.splitlines()[-1]))
     errors, seconds = np.transpose(runs)
-    return {"runs": len(runs), "rmse": np.sqrt(np.mean(errors**2)), "seconds": np.median(seconds), "mse × s": np.mean(errors**2) * np.median(seconds)}
+    return {
+        "runs": len(runs),
+        "rmse": np.sqrt(np.mean(errors**2)),
+        "seconds": np.median(seconds),
+        "mse × s": np.mean(errors**2) * np.median(seconds),
+    }
 
 
 def main():
@@ -67,10 +75,21 @@ def main():
         if race.startswith(tuple(options.races) or ""):
             entrants = {name: {} for name in ["ours", "sample_smc", "bridge", *others]}
             if blackjax:
-                entrants["blackjax_smc"] = min(blackjax, key=lambda s: score(race, "blackjax_smc", range(900, 903), s)["mse × s"])
-            table = pd.DataFrame({name: score(race, name, range(options.runs), settings) for name, settings in entrants.items()}).T
+                entrants["blackjax_smc"] = min(
+                    blackjax, key=lambda s: score(race, "blackjax_smc", range(900, 903), s)["mse × s"]
+                )
+            table = pd.DataFrame(
+                {
+                    name: score(race, name, range(options.runs), settings)
+                    for name, settings in entrants.items()
+                }
+            ).T
             table["times ours"] = table["mse × s"] / table.at["ours", "mse × s"]
-            print(f"\n{race} {entrants.get('blackjax_smc', '')}\n{table.to_string(float_format='{:.3g}'.format)}", flush=True)
+            print(
+                f"\n{race} "
+                f"{entrants.get('blackjax_smc', '')}\n{table.to_string(float_format='{:.3g}'.format)}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

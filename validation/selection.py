@@ -20,7 +20,12 @@ SIGNALS = {
     "linear": lambda x: x @ [1.0, -0.5, 0.3, 0, 0],
     "random features": lambda x: np.sin(2 * x[:, 0]) + np.abs(x[:, 1]) + 0.5 * x[:, 2] * x[:, 3],
 }
-TABLES = {"winequality_red.csv": "quality", "concrete.csv": -1, "student_por.csv": "G3", "auto_mpg.csv": "mpg"}
+TABLES = {
+    "winequality_red.csv": "quality",
+    "concrete.csv": -1,
+    "student_por.csv": "G3",
+    "auto_mpg.csv": "mpg",
+}
 FOLDS = 4
 
 
@@ -43,13 +48,23 @@ def held_out(path, target):
         columns, intervals = Columns(frame.loc[test]), best.predict(frame.loc[test])
         y = best.target.read(columns)
         inputs = encode_all(best.encoders, [encoder.read(columns) for encoder in best.encoders], len(test))
-        fold = pd.DataFrame({"ours": -best.log_density(frame.loc[test]), "covered": y.between(intervals["lower"], intervals["upper"])})
+        fold = pd.DataFrame(
+            {
+                "ours": -best.log_density(frame.loc[test]),
+                "covered": y.between(intervals["lower"], intervals["upper"]),
+            }
+        )
         complete = fold["ours"].notna().to_numpy()
         fold = fold[complete].copy()
         kernel = kernels.ConstantKernel() * kernels.RBF(np.sqrt(inputs.shape[1])) + kernels.WhiteKernel(0.3)
-        for name, peer in {"BayesianRidge": BayesianRidge(), "Gaussian process": GaussianProcessRegressor(kernel, normalize_y=True)}.items():
+        for name, peer in {
+            "BayesianRidge": BayesianRidge(),
+            "Gaussian process": GaussianProcessRegressor(kernel, normalize_y=True),
+        }.items():
             with warnings.catch_warnings(action="ignore"):
-                mean, sd = peer.fit(best.arrays["inputs"], best.arrays["y"]).predict(inputs[complete], return_std=True)
+                mean, sd = peer.fit(best.arrays["inputs"], best.arrays["y"]).predict(
+                    inputs[complete], return_std=True
+                )
             fold[name] = -stats.norm.logpdf(y[complete], mean, sd)
         folds.append(fold)
     rows = pd.concat(folds)
@@ -64,7 +79,11 @@ def main():
     options = parser.parse_args()
     simulated(options.seeds)
     if options.data:
-        print(pd.DataFrame({name: held_out(options.data / name, target) for name, target in TABLES.items()}).T.round(3).to_string())
+        print(
+            pd.DataFrame({name: held_out(options.data / name, target) for name, target in TABLES.items()})
+            .T.round(3)
+            .to_string()
+        )
 
 
 if __name__ == "__main__":

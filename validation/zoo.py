@@ -35,7 +35,7 @@ def hard(build):
 
 
 def integrate(log_f, low, high, points=20001):
-    """log ∫ exp(log_f) over the last axis, by the trapezoid rule on an integrand that vanishes at both ends."""
+    """log ∫ exp(log_f) over the last axis, for an integrand that vanishes at both ends."""
     grid = np.linspace(low, high, points)
     return special.logsumexp(log_f(grid), axis=-1) + np.log(grid[1] - grid[0])
 

@@ -1,6 +1,7 @@
 """Daily bike rentals: negative binomial regression with unknown dispersion.
 
-Data: Fanaee-T & Gama (2013), UCI. Pass the path of bike_day.csv as `data`.
+Data: Fanaee-T & Gama (2013), UCI.
+Pass the path of bike_day.csv as `data`.
 """
 
 import pandas as pd

@@ -2,7 +2,8 @@
 
 As published, the likelihood leaves out the Poisson constants; with them, the evidence is 941.2112 lower.
 
-Data: Penttinen; Moller, Syversveen & Waagepetersen (1998); spatstat finpines. Pass the path of finpines_grid40.csv as `data`.
+Data: Penttinen; Moller, Syversveen & Waagepetersen (1998); spatstat finpines.
+Pass the path of finpines_grid40.csv as `data`.
 """
 
 import numpy as np

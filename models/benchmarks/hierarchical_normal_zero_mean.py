@@ -1,6 +1,7 @@
 """A hierarchical normal model of 20 groups, whose common mean is zero.
 
-Data: simulated by Gronau, Singmann & Wagenmakers. Pass the path of hier_normal.csv as `data`.
+Data: simulated by Gronau, Singmann & Wagenmakers.
+Pass the path of hier_normal.csv as `data`.
 """
 
 import pandas as pd

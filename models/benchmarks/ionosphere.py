@@ -1,6 +1,7 @@
 """Ionosphere: logistic regression with 35 coefficients, one for a constant column.
 
-Data: Sigillito et al. (1989), UCI. Pass the path of ionosphere.csv as `data`.
+Data: Sigillito et al. (1989), UCI.
+Pass the path of ionosphere.csv as `data`.
 """
 
 import pandas as pd

@@ -1,6 +1,7 @@
 """Pima diabetes: logistic regression on five predictors.
 
-Data: Smith et al. (1988), NIDDK; 532-row subset of Friel & Wyse (2012). Pass the path of pima532.csv as `data`.
+Data: Smith et al. (1988), NIDDK; 532-row subset of Friel & Wyse (2012).
+Pass the path of pima532.csv as `data`.
 """
 
 import pandas as pd

@@ -1,6 +1,7 @@
 """Radiata pine: conjugate regression of strength on density.
 
-Data: Williams (1959), via Friel & Wyse (2012). Pass the path of radiata_pine.csv as `data`.
+Data: Williams (1959), via Friel & Wyse (2012).
+Pass the path of radiata_pine.csv as `data`.
 """
 
 import pandas as pd

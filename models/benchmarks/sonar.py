@@ -1,6 +1,7 @@
 """Sonar: logistic regression with 61 coefficients.
 
-Data: Gorman & Sejnowski (1988), UCI. Pass the path of sonar_scaled.csv as `data`.
+Data: Gorman & Sejnowski (1988), UCI.
+Pass the path of sonar_scaled.csv as `data`.
 """
 
 import pandas as pd

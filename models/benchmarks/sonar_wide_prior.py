@@ -1,6 +1,7 @@
 """Sonar with the wide prior of Dau and Chopin (2022).
 
-Data: Gorman & Sejnowski (1988), UCI. Pass the path of sonar_uci.csv as `data`.
+Data: Gorman & Sejnowski (1988), UCI.
+Pass the path of sonar_uci.csv as `data`.
 """
 
 import pandas as pd

@@ -2,7 +2,8 @@
 
 The published Bayes factor over turtles_by_clutch.py is 1.273.
 
-Data: Janzen, Tucker & Paukstis (2000). Pass the path of turtles.csv as `data`.
+Data: Janzen, Tucker & Paukstis (2000).
+Pass the path of turtles.csv as `data`.
 """
 
 import pandas as pd

@@ -1,6 +1,7 @@
 """Turtles: probit regression with a random intercept for each of 31 clutches.
 
-Data: Janzen, Tucker & Paukstis (2000). Pass the path of turtles.csv as `data`.
+Data: Janzen, Tucker & Paukstis (2000).
+Pass the path of turtles.csv as `data`.
 """
 
 import pandas as pd

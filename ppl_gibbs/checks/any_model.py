@@ -12,7 +12,7 @@ from ppl_gibbs.checks.suite import Suite
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.report.panels import scores_panel
 from ppl_gibbs.report.record import Chains, Figure, Panel, Section, Series, Table
-from ppl_gibbs.sampling.translate.draws import log_likelihood_at
+from ppl_gibbs.sampling.translate.draws import total_at
 from ppl_gibbs.sampling.translate.graph import snapshot
 
 _MOST_COORDINATES = 200
@@ -45,8 +45,10 @@ def nuts_with_distribution(model: Any, seed: int, potentials: dict[str, str]) ->
     graph = snapshot(model, potentials)
 
     def quantities(posterior: Any) -> Array:
+        _, coordinates = _coordinates(posterior, list(graph.latents))
+        draws = {name: np.concatenate(posterior[name].values) for name in graph.latents}
         return np.dstack(
-            [_coordinates(posterior, list(graph.latents))[1], log_likelihood_at(graph, posterior)]
+            [coordinates, total_at(graph, draws, graph.likelihood_terms).reshape(coordinates.shape[:2])]
         )
 
     run = run_nuts(model, seed, quantities)
@@ -147,8 +149,8 @@ class ModelSuite(Suite):
         self.sections += [
             Section(
                 title="The evidence",
-                text=f"The default run (which took the {default['diagnostics']['route']} route) and an independent run from "
-                "the prior must agree with each other"
+                text=f"The default run (which took the {default['diagnostics']['route']} route) and an "
+                "independent run from the prior must agree with each other"
                 + (", and with the known answer." if self.known else "."),
                 figures=[
                     Figure(name="evidence", caption="The normaliser by each route.", panels=evidence_panels)
@@ -157,9 +159,10 @@ class ModelSuite(Suite):
             ),
             Section(
                 title="The posterior",
-                text="NUTS samples the model as it is written. The share of its draws below SMC's 20%, 50% and 80% quantiles of "
-                "each parameter must match. The errors assume the worst effective sample sizes, so correct points lie on "
-                "the diagonal or flatter.",
+                text="NUTS samples the model as it is written. The share of its draws below SMC's 20%, 50% "
+                "and 80% quantiles of "
+                "each parameter must match. The errors assume the worst effective sample sizes, so correct "
+                "points lie on the diagonal or flatter.",
                 figures=[
                     Figure(name="posterior", caption="SMC against NUTS.", panels=[scores_panel("", scored)]),
                     Figure(

@@ -1,26 +1,19 @@
-"""The default suite: NUTS and SMC on the PyMC model against the closed-form Gibbs posterior."""
+"""NUTS and SMC on the PyMC model against the closed-form Gibbs posterior."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from ppl_gibbs.checks import gaussian_jobs as work
 from ppl_gibbs.checks.judge import MCSE_DOF, Judge, diagnostics_check, nuts_doubts, planted
 from ppl_gibbs.checks.runs import smc_job
-from ppl_gibbs.checks.settings import DefaultSettings
 from ppl_gibbs.checks.suite import Suite
-from ppl_gibbs.exact import limits
-from ppl_gibbs.problem.experiment import Experiment
 from ppl_gibbs.regression import Regression
 from ppl_gibbs.report.panels import errors_panel, scores_panel
 from ppl_gibbs.report.record import Chains, Check, Figure, Panel, Section, Series, Table
 
-_PEER_WIDTHS = (10, 100)
 _UNMIXED = "a chain that has not mixed"
-# The next term of the expansion bends the fitted slope by up to this much between n = 50 and 800.
-_SLOPE_ALLOWANCE = 0.1
 
 
 @dataclass
@@ -60,7 +53,7 @@ class GaussianSuite(Suite):
         self.add("planted, unmixed", work.nuts, **small, whiten=not self._is_plain(narrowest), **stuck)
 
     def _is_plain(self, problem: Regression) -> bool:
-        """The narrowest model is sampled as it is written, unless NUTS would need its longest trajectories."""
+        """The narrowest model is sampled as written, unless it is too ill-conditioned for NUTS."""
         conjugate = problem.conjugate
         precisions = conjugate.spectrum.singular**2 * self.beta / problem.n + conjugate.penalty
         smallest = conjugate.penalty if problem.p >= problem.n else precisions.min()
@@ -72,9 +65,10 @@ class GaussianSuite(Suite):
 
     def assess(self) -> None:
         self.summary.append(
-            f"A Gaussian regression with n = {self.focus.n} and p = {', '.join(str(p.p) for p in self.problems)} has its "
-            "posterior, KL penalty and evidence in closed form. NUTS and sequential Monte Carlo, given only the PyMC model, "
-            "are tested against them."
+            f"A Gaussian regression with n = {self.focus.n} and p = "
+            f"{', '.join(str(p.p) for p in self.problems)} has its "
+            "posterior, KL penalty and evidence in closed form. NUTS and sequential Monte Carlo, given "
+            "only the PyMC model, are tested against them."
         )
         self._evidence()
         self._posterior()
@@ -143,9 +137,12 @@ class GaussianSuite(Suite):
         self.sections.append(
             Section(
                 title="Evidence and KL penalty",
-                text="SMC sees only the PyMC model, and is compared with the closed-form log Z and KL. A Gaussian "
-                "fit to this posterior is exact, which tests the model against the formula but leaves the sampler "
-                "nothing to do. The runs from a deliberately poor fit and from the prior test its moves and resampling.",
+                text="SMC sees only the PyMC model, and is compared with the closed-form log Z and KL. A "
+                "Gaussian "
+                "fit to this posterior is exact, which tests the model against the formula but leaves the "
+                "sampler "
+                "nothing to do. The runs from a deliberately poor fit and from the prior test its moves "
+                "and resampling.",
                 figures=[Figure(name="evidence", caption="Errors, with two standard errors.", panels=panels)],
                 tables=[Table.from_rows(rows)],
             )
@@ -179,14 +176,18 @@ class GaussianSuite(Suite):
         self.sections.append(
             Section(
                 title="The posterior",
-                text="NUTS draws are compared with the exact mean and variance of each weight, in units of ArviZ's "
-                "Monte Carlo error. Where p > n, directions that no observation touches must keep their prior. A "
-                "whitened model is the same density after a fixed linear change of variables, which only saves time.",
+                text="NUTS draws are compared with the exact mean and variance of each weight, in units of "
+                "ArviZ's "
+                "Monte Carlo error. Where p > n, directions that no observation touches must keep their "
+                "prior. A "
+                "whitened model is the same density after a fixed linear change of variables, which only "
+                "saves time.",
                 figures=[
                     Figure(name="posterior", caption="Correct draws follow the diagonal.", panels=panels),
                     Figure(
                         name="chains",
-                        caption=f"ArviZ's trace, rank and energy plots at p = {self.focus.p}, for the first 500 draws of each chain.",
+                        caption=f"ArviZ's trace, rank and energy plots at p = {self.focus.p}, for the first "
+                        "500 draws of each chain.",
                         chains=Chains(**runs[self.focus.p]["chains"]),
                     ),
                 ],
@@ -231,8 +232,9 @@ class GaussianSuite(Suite):
         self.sections.append(
             Section(
                 title="From the prior to the posterior",
-                text=f"Raising β from 0 to {self.beta:g} at p = {self.focus.p} passes through every Gibbs posterior on "
-                "the way, so one run gives log Z, the KL penalty and the expected risk at each temperature.",
+                text=f"Raising β from 0 to {self.beta:g} at p = {self.focus.p} passes through every Gibbs "
+                "posterior on the way, so one run gives log Z, the KL penalty and the expected risk at "
+                "each temperature.",
                 figures=[
                     Figure(
                         name="path",
@@ -266,7 +268,9 @@ class GaussianSuite(Suite):
                 }
                 | {"difference": right - left, "se": se}
             )
-        widths, bic_plus, risks, penalties, differences, errors = np.transpose([list(row.values()) for row in rows])
+        widths, bic_plus, risks, penalties, differences, errors = np.transpose(
+            [list(row.values()) for row in rows]
+        )
         names = [f"p = {p:.0f}" for p in widths]
         terms = [
             Series(label="risk + KL / β", x=names, y=risks + penalties, style="bars"),
@@ -280,8 +284,10 @@ class GaussianSuite(Suite):
         self.sections.append(
             Section(
                 title="Proposition 1",
-                text="BIC⁺ = E L_E + KL/β equals −(log Z)/β. A sampler's own KL satisfies this by construction, so each "
-                "term here comes from a different route: log Z from SMC, the risk from NUTS, and the KL from the Gaussian formula.",
+                text="BIC⁺ = E L_E + KL/β equals −(log Z)/β. A sampler's own KL satisfies this by "
+                "construction, so each "
+                "term here comes from a different route: log Z from SMC, the risk from NUTS, and the KL "
+                "from the Gaussian formula.",
                 figures=[Figure(name="proposition-1", caption="Three independent routes.", panels=panels)],
                 tables=[Table.from_rows(rows)],
             )
@@ -303,137 +309,4 @@ class GaussianSuite(Suite):
         )
         self.add_faults(
             faults, f"Each mistake was put into the model at p = {problem.p}, or into the sampler's settings"
-        )
-
-
-@dataclass
-class DefaultSuite(GaussianSuite):
-    """The Gaussian suite on the paper's experiment, with Theorem 1 and PyMC's own SMC."""
-
-    ridge: float = 0.0
-    peers: list[Regression] = field(default_factory=list)
-
-    @classmethod
-    def of(cls, settings: DefaultSettings) -> "DefaultSuite":
-        experiment = Experiment(
-            max(*settings.widths, *_PEER_WIDTHS),
-            **settings.model_dump(include={"d", "activation", "standardise", "noise_variance", "seed"}),
-        )
-        widest = Regression(
-            *experiment.sample(settings.n), ridge=settings.ridge, noise_sd=experiment.noise_sd
-        )
-        return cls(
-            title="Sampled against exact: the Gibbs posterior of a random-feature regression",
-            seed=settings.seed,
-            settings=settings.model_dump(),
-            problems=[widest.narrowed(p) for p in sorted(set(settings.widths))],
-            beta=settings.n,
-            ridge=settings.ridge,
-            peers=[widest.narrowed(p) for p in _PEER_WIDTHS if settings.peers],
-        )
-
-    def plan(self) -> None:
-        for problem in reversed(self.peers):
-            self.add(f"pm.sample_smc, p = {problem.p}", work.beside_stock_smc, problem=problem)
-        super().plan()
-        for n in reversed(work.DRAWS_BY_SIZE):
-            self.add(f"Theorem 1, n = {n}", work.covariance_errors, n=n, ridge=self.ridge)
-
-    def assess(self) -> None:
-        super().assess()
-        self._theorem_1()
-        if self.peers:
-            self._peers()
-
-    def _theorem_1(self) -> None:
-        sizes = np.array(list(work.DRAWS_BY_SIZE))
-        errors = [np.array(self.results[f"Theorem 1, n = {n}"]) for n in sizes]
-        squares = [np.mean(draws**2, axis=1) for draws in errors]
-        log_rms = np.log([square.mean() for square in squares]) / 2
-        log_rms_se = np.array([stats.sem(square) / (2 * square.mean()) for square in squares])
-        centred = np.log(sizes) - np.log(sizes).mean()
-        slope, se = (
-            centred @ log_rms / (centred @ centred),
-            np.linalg.norm(centred * log_rms_se) / (centred @ centred),
-        )
-        threshold = self.judge.threshold(MCSE_DOF) + _SLOPE_ALLOWANCE / se
-        self.checks.append(
-            self.judge.near("Theorem 1: the error falls as 1/n", slope, -1.0, se, threshold, 0.05)
-        )
-        series = [
-            Series(
-                label=f"p/n = {r:g}",
-                x=sizes,
-                y=[np.sqrt(np.mean(draws[:, i] ** 2)) for draws in errors],
-                style="points",
-            )
-            for i, r in enumerate(work.RATIOS)
-        ]
-        series.append(
-            Series(label="1/n", x=sizes, y=np.exp(log_rms.mean() - centred), style="dashed", colour=-1)
-        )
-        limit = limits.theorem_1(work.RATIOS, self.ridge).covariance_term
-        rows = [
-            {"n": n, "draws": len(draws)}
-            | {
-                f"n × bias, p/n = {r:g}": n * bias
-                for r, bias in zip(work.RATIOS, draws.mean(axis=0), strict=True)
-            }
-            for n, draws in zip(sizes, errors, strict=True)
-        ]
-        panel = Panel(xlabel="n", ylabel="root mean square error", xscale="log", yscale="log", series=series)
-        self.sections.insert(
-            -1,
-            Section(
-                title="Theorem 1",
-                text="The covariance term of BIC⁺ approaches its Marchenko–Pastur limit "
-                f"({', '.join(f'{value:.4g}' for value in limit)} at p/n = 0.5, 1, 2), with a fitted rate of n^{slope:.2f}. "
-                "The theorem needs E f′ = 0, so this check always uses f(z) = (z² − 1)/√2, with d = 2n. Its "
-                f"tolerance includes {_SLOPE_ALLOWANCE} for the next term of the expansion.",
-                figures=[
-                    Figure(name="theorem-1", caption="The finite-n term minus its limit.", panels=[panel])
-                ],
-                tables=[Table.from_rows(rows)],
-            ),
-        )
-
-    def _peers(self) -> None:
-        runs = self.extras["peers"] = [
-            self.results[f"pm.sample_smc, p = {problem.p}"] for problem in self.peers
-        ]
-        names = [f"p = {run['p']}" for run in runs]
-        series = [
-            Series(x=names, y=[0] * len(runs), style="dashed", colour=-1),
-            Series(
-                label="pm.sample_smc, each chain",
-                x=np.repeat(names, 2),
-                y=np.ravel([run["sample_smc_errors"] for run in runs]),
-                style="points",
-            ),
-            Series(label="ppl-gibbs", x=names, y=[run["our_error"] for run in runs], style="star", colour=0),
-        ]
-        columns = [
-            "p",
-            "exact log Z",
-            "pm.sample_smc errors",
-            "its seconds",
-            "our error",
-            "our se",
-            "our seconds",
-        ]
-        self.sections.append(
-            Section(
-                title="Beside pm.sample_smc",
-                text="PyMC's own SMC, at its defaults, on the same models. Its moves use no gradients, so they stop mixing as p "
-                "grows, and its chains can agree on a wrong value. This is a comparison, not a check of the mathematics. "
-                "Seconds include compilation.",
-                figures=[
-                    Figure(
-                        name="peers",
-                        caption="Errors in the log evidence.",
-                        panels=[Panel(ylabel="sampled − exact (nats)", series=series)],
-                    )
-                ],
-                tables=[Table(columns=columns, rows=[list(run.values()) for run in runs])],
-            )
         )

@@ -134,5 +134,6 @@ def verdict(checks: list[Check]) -> dict[str, Any]:
         return {"ok": True, "verdict": f"All {len(checks) - faults} checks passed{caught}."}
     return {
         "ok": False,
-        "verdict": f"Of {len(checks)} checks, {counts['fail']} failed and {counts['inconclusive']} were inconclusive.",
+        "verdict": f"Of {len(checks)} checks, {counts['fail']} failed and {counts['inconclusive']} were "
+        "inconclusive.",
     }

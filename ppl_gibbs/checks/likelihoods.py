@@ -1,104 +1,31 @@
 """The suite for other likelihoods: SMC and NUTS against quadrature, and simulation-based calibration."""
 
-import copy
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from scipy import stats
 
-from ppl_gibbs.arrays import Array
 from ppl_gibbs.checks.judge import MCSE_DOF, Judge, diagnostics_check, nuts_doubts, planted
-from ppl_gibbs.checks.runs import as_record, estimate, mean_with_error, moment_scores, nuts_record
+from ppl_gibbs.checks.likelihood_jobs import (
+    CALIBRATION_SHAPE,
+    FAULTS,
+    LATENT_SD,
+    PRIOR_SD,
+    calibration_job,
+    nuts_job,
+    simulated,
+    smc_job,
+)
 from ppl_gibbs.checks.settings import LikelihoodSettings
 from ppl_gibbs.checks.suite import Suite
 from ppl_gibbs.errors import InputError
-from ppl_gibbs.exact.quadrature import orthogonal_features, quadrature
+from ppl_gibbs.exact.quadrature import orthogonal_features
 from ppl_gibbs.jobs.runner import seed_for
 from ppl_gibbs.problem.likelihoods import BUILT_IN, Likelihood, resolve
 from ppl_gibbs.problem.model_file import likelihoods_in
-from ppl_gibbs.problem.priors import is_prior
-from ppl_gibbs.regression import Regression
 from ppl_gibbs.report.panels import errors_panel, scores_panel
 from ppl_gibbs.report.record import Chains, Check, Figure, Panel, Section, Series, Table
-
-_PRIOR_SD, _LATENT_SD, _INTERCEPT_SD, _CLASSES = 0.3, 1.5, 1.0, 3
-_TYPICAL = {"noise_sd": 0.5, "trials": 8, "dispersion": 3.0}
-_CALIBRATION_SHAPE = (12, 3)
-_FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped intercept")
-
-
-def simulated(
-    likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator
-) -> tuple[Regression, Array]:
-    """A problem drawn from its own prior and likelihood, and the weights that made it."""
-    parameters: dict[str, Any] = {
-        name: _TYPICAL.get(name, 1.0) if value is None or is_prior(value) else value
-        for name, value in likelihood.parameters.items()
-    }
-    per_class = (_CLASSES,) if likelihood.per_class else ()
-    weights = rng.normal(0, _PRIOR_SD, (features.shape[1], *per_class))
-    eta = features @ weights + intercept * rng.normal(0, _INTERCEPT_SD)
-    options: dict[str, Any] = {"classes": range(_CLASSES)} if per_class else {}
-    options |= {"prior_sd": _PRIOR_SD, "intercept": intercept, "intercept_sd": _INTERCEPT_SD}
-    return Regression(
-        features, likelihood.draw(eta, rng, **parameters), likelihood, **options, **parameters
-    ), weights
-
-
-def smc_job(problem: Regression, seed: int, fault: str | None = None) -> dict[str, Any]:
-    exact = quadrature(problem)
-    faulty = copy.copy(problem)
-    faulty.prior_sd /= np.sqrt(2) if fault == _FAULTS[1] else 1
-    faulty.intercept &= fault != _FAULTS[2]
-    model = faulty.model(1.1 * problem.n if fault == _FAULTS[0] else None)
-    return as_record(estimate(model, seed)) | {
-        "exact": exact.log_partition,
-        "exact_kl": exact.kl,
-        "grid_error": exact.error,
-    }
-
-
-def nuts_job(problem: Regression, seed: int) -> dict[str, Any]:
-    from ppl_gibbs.sampling.nuts import run_nuts
-
-    exact = quadrature(problem)
-
-    def quantities(posterior: Any) -> Array:
-        eta = np.moveaxis(np.tensordot(problem.features, posterior["w"].values, (1, 2)), 0, 2)
-        eta = eta + posterior["intercept"].values[..., None] if problem.intercept else eta
-        y = np.broadcast_to(problem.responses, eta.shape[:3])
-        fit = problem.likelihood.evaluate(eta, y, **problem.parameters).sum(axis=2)
-        return np.dstack([eta.reshape(*eta.shape[:2], -1), fit])
-
-    run = run_nuts(problem.model(), seed, quantities)
-    eta, fit = run.quantities[..., :-1], run.quantities[..., -1]
-    scores = moment_scores(eta, exact.mean.ravel(), exact.variance.ravel())
-    return nuts_record(run, {"η[0]": eta[..., 0], "log likelihood": fit}) | {
-        "scores": scores,
-        "fit": mean_with_error(fit),
-    }
-
-
-def calibration_job(
-    likelihood: Likelihood, simulations: int, seed: int, prior_factor: float = 1
-) -> dict[str, Any]:
-    """Where the true weights fall among the posterior's draws: uniformly, if model and sampler are right."""
-    ranks, rng = [], np.random.default_rng(seed)
-    features = rng.normal(0, 2, _CALIBRATION_SHAPE)
-    for index in range(simulations):
-        problem, truth = simulated(likelihood, features, False, rng)
-        problem.prior_sd *= prior_factor
-        result = problem.evidence(seed=seed + index, route="fitted")
-        draws = np.concatenate([truth[None], problem.predictor(result).coefficients[::8]])
-        eta = np.moveaxis(np.tensordot(problem.features, draws, (1, 1)), 0, 1)
-        fit = problem.likelihood.evaluate(
-            eta, np.broadcast_to(problem.responses, eta.shape[:2]), **problem.parameters
-        )
-        flat = draws.reshape(len(draws), -1)
-        statistics = np.column_stack([flat[:, 0], np.sum(flat**2, axis=1), fit.sum(axis=1)])
-        ranks.append((np.sum(statistics[1:] < statistics[0], axis=0) + rng.random(3)) / len(draws))
-    return {"ranks": ranks}
 
 
 @dataclass
@@ -128,7 +55,7 @@ class LikelihoodSuite(Suite):
             name, rng = likelihood.name, np.random.default_rng(seed_for(self.seed, likelihood.name))
             # Each class has its own latents, so a quarter of the rows makes a problem of similar size.
             rows = n // 4 if likelihood.per_class else n
-            features = orthogonal_features(rows, p, _LATENT_SD / _PRIOR_SD, rng)
+            features = orthogonal_features(rows, p, LATENT_SD / PRIOR_SD, rng)
             for intercept in (False,) if likelihood.per_class else (False, True):
                 problems[name], _ = simulated(likelihood, features, intercept, rng)
                 self.add(f"SMC, {name}" + ", shared latent" * intercept, smc_job, problem=problems[name])
@@ -139,7 +66,7 @@ class LikelihoodSuite(Suite):
                 if not any(job.name == "planted, calibration" for job in self.jobs):
                     self.add("planted, calibration", calibration_job, **small, prior_factor=1 / 3)
         first = next(iter(problems.values()))
-        self.faults = _FAULTS[: 2 + first.intercept]
+        self.faults = FAULTS[: 2 + first.intercept]
         for fault in self.faults:
             self.add(f"planted, {fault}", smc_job, problem=first, fault=fault)
 
@@ -204,9 +131,12 @@ class LikelihoodSuite(Suite):
         self.sections.append(
             Section(
                 title="The evidence",
-                text="When the rows of the features are orthogonal, the latents are independent under the prior, and the evidence "
-                "is a product of one-dimensional integrals. An intercept, shared by all rows, adds real correlation and one outer "
-                "integral. The sampler knows neither fact. The categorical model has three classes and a quarter of the rows.",
+                text="When the rows of the features are orthogonal, the latents are independent under the "
+                "prior, and the evidence "
+                "is a product of one-dimensional integrals. An intercept, shared by all rows, adds real "
+                "correlation and one outer "
+                "integral. The sampler knows neither fact. The categorical model has three classes and a "
+                "quarter of the rows.",
                 figures=[Figure(name="evidence", caption="SMC minus quadrature.", panels=panels)],
                 tables=[Table.from_rows(rows)],
             )
@@ -259,8 +189,8 @@ class LikelihoodSuite(Suite):
         self.sections.append(
             Section(
                 title="The posterior",
-                text="NUTS samples each model as it is written. Each latent's mean and variance are compared with quadrature, "
-                "and the mean log likelihood with SMC's.",
+                text="NUTS samples each model as it is written. Each latent's mean and variance are "
+                "compared with quadrature, and the mean log likelihood with SMC's.",
                 figures=[
                     Figure(name="moments", caption="Correct draws follow the diagonal.", panels=panels),
                     Figure(
@@ -311,10 +241,9 @@ class LikelihoodSuite(Suite):
         self.sections.append(
             Section(
                 title="Simulation-based calibration",
-                text="Weights are drawn from the prior and data from the likelihood, at n = {} and p = {}. The true values must "
-                "then rank uniformly among SMC's posterior draws. A loss defines no such data, so it is left out.".format(
-                    *_CALIBRATION_SHAPE
-                ),
+                text="Weights are drawn from the prior and data from the likelihood, at (n, p) = "
+                f"{CALIBRATION_SHAPE}. The true values must then rank uniformly among SMC's posterior "
+                "draws. A loss defines no such data, so it is left out.",
                 figures=[
                     Figure(name="calibration", caption="Uniform ranks follow the diagonal.", panels=panels)
                 ],

@@ -43,7 +43,7 @@ def nuts_record(run: Any, traces: dict[str, Array]) -> dict[str, Any]:
 
 
 def moment_scores(draws: Array, mean: Array, variance: Array) -> dict[str, Array]:
-    """How far the means and variances of (chain, draw, quantity) are from the truth, in Monte Carlo errors."""
+    """The errors of the means and variances of (chain, draw, quantity), in Monte Carlo errors."""
     from ppl_gibbs.sampling.nuts import mcse
 
     squares = (draws - mean) ** 2

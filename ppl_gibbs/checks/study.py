@@ -11,7 +11,11 @@ from ppl_gibbs.problem.model_file import ModelFile
 from ppl_gibbs.regression import Regression
 from ppl_gibbs.report.record import Report
 
-SUITES: dict[str, type[Settings]] = {"default": DefaultSettings, "likelihoods": LikelihoodSettings, "paper": PaperSettings}
+SUITES: dict[str, type[Settings]] = {
+    "default": DefaultSettings,
+    "likelihoods": LikelihoodSettings,
+    "paper": PaperSettings,
+}
 
 
 def validate(
@@ -49,7 +53,7 @@ def _suite(what: Any, settings: dict[str, Any]) -> Any:
         from ppl_gibbs.checks.likelihoods import LikelihoodSuite
 
         return LikelihoodSuite.of(parsed)
-    from ppl_gibbs.checks.gaussian import DefaultSuite
+    from ppl_gibbs.checks.default import DefaultSuite
 
     return DefaultSuite.of(parsed)
 

@@ -66,7 +66,8 @@ class Suite(ABC):
             **verdict(self.checks),
             summary=[
                 *self.summary,
-                f"Thresholds are set so that correct code fails about one run in {1 / FALSE_ALARM_RATE:,.0f}.",
+                "Thresholds are set so that correct code fails about one run in "
+                f"{1 / FALSE_ALARM_RATE:,.0f}.",
             ],
             checks=self.checks,
             findings=self.findings,

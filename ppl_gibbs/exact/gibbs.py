@@ -72,7 +72,9 @@ class GibbsPosterior:
         self._kappa = conjugate.penalty * self.n / self.beta
         self._squares = self._spectrum.singular**2
         self._complement = self._kappa / (self._squares + self._kappa)
-        self._sums = spectral_sums(self._squares, self._spectrum.projected, self._spectrum.outside, self._kappa)
+        self._sums = spectral_sums(
+            self._squares, self._spectrum.projected, self._spectrum.outside, self._kappa
+        )
         self._noise = noise_posterior(self._sums, self.n, self.beta, conjugate.noise)
         terms = free_energy(self._sums, self.n, self.beta, conjugate.noise)
         self.log_partition = float(terms["log_partition"])
@@ -148,7 +150,9 @@ class GibbsPosterior:
         stretched = design * self._conjugate.stretch
         relative = self._shrunk_norms(stretched @ self._spectrum.right, np.sum(stretched**2, axis=1))
         scale = np.sqrt((relative / self._conjugate.penalty + noise) / self._noise.mean_precision)
-        scale = np.maximum(scale, 1e-150)  # A row of zeros has a certain mean, for which SciPy would give NaN.
+        scale = np.maximum(
+            scale, 1e-150
+        )  # A row of zeros has a certain mean, for which SciPy would give NaN.
         centre, shape = design @ self.mean, self._noise.shape
         return stats.t(2 * shape, centre, scale) if shape < np.inf else stats.norm(centre, scale)
 
@@ -239,6 +243,6 @@ class GibbsPosterior:
 
     def __repr__(self) -> str:
         return (
-            f"GibbsPosterior(n={self.n}, p={self.p}, beta={self.beta:g}, log_partition={self.log_partition:.6g}, "
-            f"kl={self.kl:.6g}, bic_plus={self.bic_plus:.6g})"
+            f"GibbsPosterior(n={self.n}, p={self.p}, beta={self.beta:g}, "
+            f"log_partition={self.log_partition:.6g}, kl={self.kl:.6g}, bic_plus={self.bic_plus:.6g})"
         )

@@ -30,8 +30,9 @@ _FEWEST_FOR_A_POOL = 5
 _CONNECT_SECONDS = 10
 # The pool replaces a worker whose memory has grown, which loses nothing.
 warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
+# XLA sizes its thread pool by NPROC.
 _ONE_THREAD = dict.fromkeys(
-    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS"], "1"
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "NPROC"], "1"
 )
 
 
@@ -168,8 +169,9 @@ class Runner:
         while waiting or running:
             try:
                 while waiting and len(running) < workers:
-                    size = self.workers or available_cores()
-                    self._pool = self._pool or ProcessPoolExecutor(size, timeout=30, env=_ONE_THREAD)
+                    self._pool = self._pool or ProcessPoolExecutor(
+                        min(workers, len(jobs)), timeout=30, env=_ONE_THREAD
+                    )
                     running[self._pool.submit(_execute, waiting[0], 1)] = waiting[0]
                     waiting.popleft()
             except BrokenExecutor:
@@ -185,7 +187,9 @@ class Runner:
                 else:
                     yield job, error or future.result()
         if suspects:
+            self._stop_pool()
             yield from self._on_processes(suspects, 1, retry=False)
+            self._stop_pool()
 
     def _stop_pool(self) -> None:
         if self._pool:
@@ -211,7 +215,9 @@ class Runner:
             ) as error:
                 raise InputError(f"Cannot use the Dask scheduler {self.scheduler}: {error}") from error
             # As plain bytes: Dask would search the data for tasks, and hand back arrays that are not aligned.
-            futures = {client.submit(_execute_packed, cloudpickle.dumps(job), pure=False): job for job in jobs}
+            futures = {
+                client.submit(_execute_packed, cloudpickle.dumps(job), pure=False): job for job in jobs
+            }
             stack.callback(lambda: [future.release() for future in futures])
             for future in distributed.as_completed(futures):
                 try:

@@ -15,7 +15,7 @@ from ppl_gibbs.problem.likelihoods import Likelihood
 
 @contextmanager
 def _running(path: Path) -> Iterator[None]:
-    """Run a user's code as Python would run a script, and turn its failure into a message with a line number."""
+    """Run a user's code as a script, and turn its failure into a message with a line number."""
     sys.path.insert(0, str(path.resolve().parent))
     try:
         yield

@@ -149,12 +149,12 @@ class Specification:
         if outside.any():
             row = int(np.argmax(outside))
             raise InputError(
-                f"y is {self.y[row]:g} at row {row}, which the {self.likelihood.name} likelihood cannot produce "
-                f"({outside.sum()} of {self.n} rows are like this; rows count from 0)."
+                f"y is {self.y[row]:g} at row {row}, which the {self.likelihood.name} likelihood cannot "
+                f"produce ({outside.sum()} of {self.n} rows are like this; rows count from 0)."
             )
 
     def model(self, beta: float | None = None) -> "pm.Model":
-        """The Gibbs posterior ∝ prior × exp(−β L_E) as a plain PyMC model. β defaults to n, which is Bayes."""
+        """The Gibbs posterior ∝ prior × exp(−β L_E) as a plain PyMC model. β defaults to n."""
         import pymc as pm
         import pytensor.tensor as pt
 
@@ -174,7 +174,8 @@ class Specification:
                 eta = eta + pm.Normal("intercept", 0, unit * self.intercept_sd, dims=per_class)
             self._observe(model, eta, parameters)
             if beta != self.n:
-                # Beside the observed variable, not in its place, so pointwise values and predictions stay right.
+                # Beside the observed variable, not in its place, so pointwise values and predictions stay
+                # right.
                 total = self.likelihood.log_density(eta, self.responses, **parameters).sum()
                 tempering = pm.Potential(
                     "tempering", pt.where(pt.isinf(total), 0, (beta / self.n - 1) * total)

@@ -122,7 +122,7 @@ class Estimation:
         density = Density(reduced(self.graph))
         self.budget = self.budget or max(_DEFAULT_SECONDS / density.seconds, _FEWEST_EVALUATIONS)
         prior = Prior(density.graph, density.size, self.rng)
-        given = None if posterior is None else reuse(density, posterior, self.weights, self.rng)
+        given = None if posterior is None else reuse(self.graph, density, posterior, self.weights, self.rng)
 
         found_prior, normaliser, target_se = None, None, self.target_se
         if not prior.exact or density.graph.potentials_in("prior"):
@@ -182,7 +182,9 @@ class Estimation:
             count = int(np.clip(_MOST_POSTERIOR_NUMBERS // (4 * numbers_per_draw(density.graph)), 100, 1000))
             with one_blas_thread(), np.errstate(all="ignore"):
                 points = replicates.draws(count, rng)
-                values = density.values(np.concatenate(points), found.sites, found.power).reshape(points.shape)
+                values = density.values(np.concatenate(points), found.sites, found.power).reshape(
+                    points.shape
+                )
                 return named_draws(density.graph, density.layout, labels, values, rng)
 
         diagnostics = {
@@ -233,7 +235,7 @@ class Estimation:
     def _without_parameters(self) -> Evidence:
         """A point hypothesis: the evidence is the likelihood."""
         graph = self.graph
-        names = [*graph.observed, *graph.potentials_in("likelihood")]
+        names = graph.likelihood_terms
         terms = dict(zip(names, Batched([graph.log_terms[name] for name in names])(1, self.rng), strict=True))
         for name, term in terms.items():
             if not np.isfinite(term).all():

@@ -25,10 +25,8 @@ _MISSING_NUMBER = {
     "#ref!",
 }
 _MARKS = [(".", ","), (",", ".")]
-_SPELLINGS = {
-    mark: rf"[-+]?(?:(?:\d+|[1-9]\d{{0,2}}(?:{re.escape(group)}\d{{3}})+)(?:{re.escape(mark)}\d*)?|{re.escape(mark)}\d+)(?:e[-+]?\d+)?"
-    for mark, group in _MARKS
-}
+_POINTED = r"[-+]?(?:(?:\d+|[1-9]\d{0,2}(?:[,]\d{3})+)(?:[.]\d*)?|[.]\d+)(?:e[-+]?\d+)?"
+_SPELLINGS = {".": _POINTED, ",": _POINTED.replace("[,]", "\\.").replace("[.]", ",")}
 
 
 def tidy(name: Any) -> str:
@@ -80,9 +78,7 @@ class Cells:
         if self._typed is not None or not self.looks_numeric:
             return set()
         return {
-            mark
-            for mark, other in _MARKS
-            if np.any(self._spelt[mark] & ~self._spelt[other] & self._is_text)
+            mark for mark, other in _MARKS if np.any(self._spelt[mark] & ~self._spelt[other] & self._is_text)
         }
 
     def numbers(self, table_mark: str | None, separator: str | None) -> pd.Series:
@@ -135,7 +131,8 @@ class Cells:
             position = int(np.argmax(faulty))
             cell = "" if self._typed is not None else self._texts.iloc[self._codes[position]]
             raise InputError(
-                f"Row {self.index[position]} of column {self.name!r} holds {what.format(repr(cell))}. {remedy}"
+                f"Row {self.index[position]} of column {self.name!r} holds {what.format(repr(cell))}. "
+                f"{remedy}"
             )
 
 

@@ -177,4 +177,7 @@ class ChosenModel:
 
     def __repr__(self) -> str:
         doubt = "" if self.reliable else ", NOT RELIABLE"
-        return f"ChosenModel({self.name}, {self.likelihood}, target {self.target.name!r}, log evidence {self.log_evidence:.2f} ± {self.se:.2f}{doubt})"
+        return (
+            f"ChosenModel({self.name}, {self.likelihood}, target {self.target.name!r}, log evidence "
+            f"{self.log_evidence:.2f} ± {self.se:.2f}{doubt})"
+        )

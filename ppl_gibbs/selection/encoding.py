@@ -40,8 +40,8 @@ class Encoder:
         if (codes == -2).any():
             position = int(np.argmax(codes == -2))
             raise InputError(
-                f"Row {values.index[position]} of column {self.name!r} holds {values.iloc[position]!r}, a category that the "
-                f"model has never seen. It knows: {', '.join(self.levels)}."
+                f"Row {values.index[position]} of column {self.name!r} holds {values.iloc[position]!r}, a "
+                f"category that the model has never seen. It knows: {', '.join(self.levels)}."
             )
         return codes.to_numpy(int)
 

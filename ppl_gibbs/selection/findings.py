@@ -32,7 +32,10 @@ def selection_report(
     shown = frame[(frame.index < _SHOWN_CANDIDATES) | (frame["kind"] != KINDS[2])]
     ok = best.reliable and all(check.status == "pass" for check in checks)
     error = f" ± {best.se:.2f}" if best.se else ""
-    verdict = f"Chosen for {best.target.name!r}: {best.name}, {best.likelihood} likelihood, log evidence {best.log_evidence:.2f}{error}."
+    verdict = (
+        f"Chosen for {best.target.name!r}: {best.name}, {best.likelihood} likelihood, log evidence "
+        f"{best.log_evidence:.2f}{error}."
+    )
     described = {
         key: getattr(best, key)
         for key in (
@@ -69,10 +72,14 @@ def selection_report(
         sections=[
             Section(
                 title="Criteria against width",
-                text="Criteria are in nats per row, and smaller is better; BIC⁺ is minus the log evidence per row. Random features are "
-                "averaged over their draws: draws_sd is the spread of the log evidence between draws, and the bands are two standard "
-                "errors. Classical BIC and AIC are undefined where the fit is saturated. Rows whose method is Laplace were only "
-                "screened. Leave-one-out holds the prior's scale at its best value, and without a closed form it is approximate.",
+                text="Criteria are in nats per row, and smaller is better; BIC⁺ is minus the log evidence "
+                "per row. Random features are "
+                "averaged over their draws: draws_sd is the spread of the log evidence between draws, and "
+                "the bands are two standard "
+                "errors. Classical BIC and AIC are undefined where the fit is saturated. Rows whose method "
+                "is Laplace were only "
+                "screened. Leave-one-out holds the prior's scale at its best value, and without a closed "
+                "form it is approximate.",
                 figures=[
                     Figure(
                         name="criteria",
@@ -106,7 +113,8 @@ def _about_ranking(search: Search, ranking: pd.DataFrame, best: ChosenModel, n: 
     lines = []
     if ties := [name for name in ranking.index[ranking["tied"]] if name != best.name]:
         lines.append(
-            f"Tied with it, within {TIE_NATS:g} nat and two standard errors: {_listed(ties)}. Of tied kinds, the simplest is chosen."
+            f"Tied with it, within {TIE_NATS:g} nat and two standard errors: {_listed(ties)}. Of tied "
+            "kinds, the simplest is chosen."
         )
     others = {
         label: ranking[key].idxmin()
@@ -132,7 +140,8 @@ def _about_ranking(search: Search, ranking: pd.DataFrame, best: ChosenModel, n: 
         lines.append(f"NOT RELIABLE, and possibly too low: the evidence of {_listed(doubtful)}.")
     if best.copies:
         lines.append(
-            f"{best.copies} rows are exact copies of others. They were kept, but may not count as proof of zero noise; remove them if they are accidents."
+            f"{best.copies} rows are exact copies of others. They were kept, but may not count as proof of "
+            "zero noise; remove them if they are accidents."
         )
     return lines
 
@@ -205,7 +214,8 @@ def _split(ranking: pd.DataFrame, best: ChosenModel) -> Section:
     ]
     return Section(
         title="Fit and penalty",
-        text="The log evidence is the fit (the posterior mean of the log likelihood) minus the KL divergence from prior to posterior.",
+        text="The log evidence is the fit (the posterior mean of the log likelihood) minus the KL "
+        "divergence from prior to posterior.",
         figures=[
             Figure(
                 name="fit-and-penalty",
@@ -243,7 +253,10 @@ def _predictive_checks(best: ChosenModel) -> Section:
                 series=[diagonal, points],
             )
         ]
-        text = f"The likeliest class is right in {np.mean(probabilities.argmax(axis=1) == y[some]):.0%} of the rows. {in_sample}"
+        text = (
+            f"The likeliest class is right in {np.mean(probabilities.argmax(axis=1) == y[some]):.0%} of the "
+            f"rows. {in_sample}"
+        )
     else:
         if best.likelihood == "normal":
             means, scales, dof = best.gaussian.leave_one_out()

@@ -28,7 +28,7 @@ _HIGHEST_WITH_COPIES = float(np.log(10))
 
 
 def copied_rows(inputs: Array, y: Array) -> int:
-    """How many rows repeat another exactly, if they are many and repeated inputs almost always repeat the target."""
+    """How many rows repeat another, if they are many and equal inputs nearly always have equal targets."""
     keys = pd.DataFrame(
         {"x": pd.util.hash_pandas_object(pd.DataFrame(inputs), index=False) if inputs.size else 0, "y": y}
     )
@@ -63,9 +63,7 @@ class GaussianFit:
 
     def _sums(self, log_scales: Array) -> Sums:
         """Centred features leave the intercept a direction of its own, along which the target is zero."""
-        sums = spectral_sums(
-            self._squares, self._projected, self._outside, np.exp(-2 * log_scales)[:, None]
-        )
+        sums = spectral_sums(self._squares, self._projected, self._outside, np.exp(-2 * log_scales)[:, None])
         h = self.n * self._intercept_leverage
         return sums._replace(dof=sums.dof + h, spread=sums.spread + psi(h, 1 - h))
 

@@ -11,7 +11,7 @@ _SPARE_ROWS = 15
 
 
 def determines(values: pd.Series, y: Array) -> bool:
-    """Whether the target is a function of this one column, shown by repeated values or by a monotone trend."""
+    """Whether repeated values or a monotone trend show the target to be a function of this column."""
     groups = pd.Series(y).groupby(values.to_numpy(), sort=True)
     if groups.nunique().max() > 1:
         return False

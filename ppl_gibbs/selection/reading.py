@@ -43,7 +43,8 @@ def read_table(
         raise
     except UnicodeError as error:
         raise InputError(
-            f"{path} is not {encoding.removesuffix('-sig')} text. Name its encoding, such as --encoding cp1252 or utf-16."
+            f"{path} is not {encoding.removesuffix('-sig')} text. Name its encoding, such as --encoding "
+            "cp1252 or utf-16."
         ) from error
     except (ValueError, LookupError, csv.Error, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read {path}: {error}") from error
@@ -54,7 +55,8 @@ def read_table(
 def require_size(rows: int, columns: int) -> None:
     if rows * columns > MOST_CELLS:
         raise InputError(
-            f"The table has about {rows:,} rows and {columns:,} columns; the limit is {MOST_CELLS:,} cells. Keep fewer rows or columns."
+            f"The table has about {rows:,} rows and {columns:,} columns; the limit is {MOST_CELLS:,} cells. "
+            "Keep fewer rows or columns."
         )
 
 
@@ -120,7 +122,8 @@ def _below_header(rows: list[list[Any]], path: Path) -> pd.DataFrame:
     for number, row in body:
         if filled(row[len(header) :]):
             raise InputError(
-                f"Row {number} of {path} has {len(row)} cells, but the header (row {numbered[start][0]}) has {len(header)}. Is a separator inside an unquoted cell?"
+                f"Row {number} of {path} has {len(row)} cells, but the header (row {numbered[start][0]}) "
+                f"has {len(header)}. Is a separator inside an unquoted cell?"
             )
     frame = pd.DataFrame(
         [row[: len(header)] for _, row in body], index=[number for number, _ in body], dtype=object

@@ -98,7 +98,7 @@ class Screen:
         return {"log_evidence": float(peak + log_widths.sum()), "loo": loo}
 
     def _leave_one_out(self, design: Array, eta: Array, factor: Array, scales: Array) -> float:
-        """Divide each row's own Gaussian term out of the posterior of its η, and average its likelihood there."""
+        """Average each row's likelihood over the posterior of its η, less the row's own Gaussian term."""
         problem, classes = self._problem, self._classes
         whitened = scipy.linalg.solve_triangular(factor, np.kron(np.eye(classes), design).T, trans=1).reshape(
             len(factor), classes, -1
@@ -119,7 +119,7 @@ class Screen:
         return float(np.log(count) - special.logsumexp(log_likelihood, axis=0).mean())
 
     def _laplace(self, design: Array, weights: Array, precision: Array, scales: Array) -> tuple[float, Array]:
-        """The log evidence and the Hessian's upper factor. `weights` are left at the mode for the next call."""
+        """The log evidence and the Hessian's upper factor. `weights` are left at the mode."""
 
         def log_posterior(w: Array) -> tuple[float, Array]:
             value, slope = self._log_likelihood(design @ w, *scales)

@@ -103,7 +103,8 @@ def prepare(
     if leaks:
         notes.insert(
             0,
-            f"Leak: {target!r} follows exactly from {', '.join(map(repr, leaks))}, so {'that column was' if len(leaks) == 1 else 'those columns were'} left out.",
+            f"Leak: {target!r} follows exactly from {', '.join(map(repr, leaks))}, so "
+            f"{'that column was' if len(leaks) == 1 else 'those columns were'} left out.",
         )
         used_now = complete_rows()
         if used_now.sum() > used.sum():
@@ -187,19 +188,23 @@ def _useless(name: str, column: pd.Series, has_target: pd.Series, columns: int) 
 def _target(name: str, response: pd.Series, likelihood: str | None) -> tuple[str, Encoder, Array, list[str]]:
     if len(response) < _FEWEST_ROWS:
         raise InputError(
-            f"Only {len(response)} rows have a value of {name!r} and of every input; at least {_FEWEST_ROWS} are needed."
+            f"Only {len(response)} rows have a value of {name!r} and of every input; at least "
+            f"{_FEWEST_ROWS} are needed."
         )
     distinct, is_text, notes = response.nunique(), response.dtype == object, []
     if distinct < 2:
         raise InputError(
-            f"The target {name!r} is constant ({response.tolist()[0]!r} in every row), so there is nothing to predict."
+            f"The target {name!r} is constant ({response.tolist()[0]!r} in every row), so there is nothing "
+            "to predict."
         )
     is_count = not is_text and bool(((response >= 0) & (response % 1 == 0)).all())
     if likelihood is None:
         likelihood = "bernoulli" if distinct == 2 else "categorical" if is_text else "normal"
         if likelihood == "normal" and is_count:
             notes.append(
-                f"{name!r} holds whole numbers from zero up. If they are counts, try --likelihood negative_binomial; its evidence is a probability, and cannot be ranked against this one's density."
+                f"{name!r} holds whole numbers from zero up. If they are counts, try --likelihood "
+                "negative_binomial; its evidence is a probability, and cannot be ranked against this one's "
+                "density."
             )
     if likelihood not in CONTINUOUS + COUNTS + CLASSES:
         raise unknown("likelihood for a table:", likelihood, CONTINUOUS + COUNTS + CLASSES)
@@ -213,19 +218,22 @@ def _target(name: str, response: pd.Series, likelihood: str | None) -> tuple[str
     if likelihood in CLASSES:
         if distinct > (most := MOST_CLASSES if likelihood == "categorical" else 2):
             raise InputError(
-                f"The target {name!r} has {distinct} different values; the {likelihood} likelihood takes at most {most}. Merge classes, or choose another target."
+                f"The target {name!r} has {distinct} different values; the {likelihood} likelihood takes at "
+                f"most {most}. Merge classes, or choose another target."
             )
         labels = response if is_text else response.map(lambda value: f"{value:.15g}").astype(object)
         encoder = Encoder.fit(name, labels)
         return likelihood, encoder, encoder.codes(labels).astype(float), notes
     if is_text:
         raise InputError(
-            f"The target {name!r} holds text, such as {response.iloc[0]!r}, but the {likelihood} likelihood needs numbers."
+            f"The target {name!r} holds text, such as {response.iloc[0]!r}, but the {likelihood} likelihood "
+            "needs numbers."
         )
     if likelihood in COUNTS and not is_count:
         position = int(np.argmax((response < 0) | (response % 1 != 0)))
         raise InputError(
-            f"Row {response.index[position]} of {name!r} holds {response.iloc[position]:g}, but the {likelihood} likelihood needs counts."
+            f"Row {response.index[position]} of {name!r} holds {response.iloc[position]:g}, but the "
+            f"{likelihood} likelihood needs counts."
         )
     encoder = Encoder.fit(name, response) if likelihood in CONTINUOUS else Encoder(name, [0.0], 1.0)
     return likelihood, encoder, response.to_numpy(float), notes

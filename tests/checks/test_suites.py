@@ -15,13 +15,17 @@ def failures(report):
 
 
 def test_the_default_suite_from_a_study_file(run_cli, tmp_path):
-    (tmp_path / "study.toml").write_text('\ufeffn = 30\nd = 40\nwidths = [10, 45]\nactivation = "Tanh"\npeers = false\n')
+    (tmp_path / "study.toml").write_text(
+        '\ufeffn = 30\nd = 40\nwidths = [10, 45]\nactivation = "Tanh"\npeers = false\n'
+    )
     status, printed = run_cli("validate", "study.toml", "--ridge", "0.05", "--out", "out", "--workers", "1")
     assert status == 0, printed
     results = json.loads((tmp_path / "out/results.json").read_text(), parse_constant=pytest.fail)
     assert (results["format"], results["settings"]["ridge"], results["settings"]["n"]) == (1, 0.05, 30)
     assert sum(check["name"].startswith("planted") for check in results["checks"]) == 5
-    assert all({"name", "status", "measured", "expected", "tolerance"} <= set(check) for check in results["checks"])
+    assert all(
+        {"name", "status", "measured", "expected", "tolerance"} <= set(check) for check in results["checks"]
+    )
     page = (tmp_path / "out/report.html").read_text()
     assert "http" not in page.replace("data:image/png;base64,", " ").split("<body>")[0]
     assert page.count("<img") == page.count('src="data:image/png')
@@ -39,8 +43,14 @@ def test_a_wrong_formula_fails_the_suite(monkeypatch):
     from ppl_gibbs.exact import gibbs
 
     right = gibbs.free_energy
-    monkeypatch.setattr(gibbs, "free_energy", lambda *arguments: (terms := right(*arguments)) | {"log_partition": terms["log_partition"] + 0.05})
-    report = pg.Regression(*pg.Experiment(10, d=40).sample(30), ridge=0.05, noise_sd=0.3, intercept=True).validate(workers=1)
+    monkeypatch.setattr(
+        gibbs,
+        "free_energy",
+        lambda *arguments: (terms := right(*arguments)) | {"log_partition": terms["log_partition"] + 0.05},
+    )
+    report = pg.Regression(
+        *pg.Experiment(10, d=40).sample(30), ridge=0.05, noise_sd=0.3, intercept=True
+    ).validate(workers=1)
     assert not report.ok
     assert "SMC, p = 10: log Z" in [check.name for check in failures(report)]
 
@@ -66,7 +76,13 @@ def test_the_paper_suite(tmp_path):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [({"widht": [5]}, "'widht'. Did you mean 'widths'"), ({"n": -3}, "n cannot be -3"), ({"ridge": 0}, "ridge cannot be 0"), ({"activation": "swish"}, "activation cannot be 'swish'"), ({"widths": [5, 10**7]}, "widths cannot be 10000000")],
+    [
+        ({"widht": [5]}, "'widht'. Did you mean 'widths'"),
+        ({"n": -3}, "n cannot be -3"),
+        ({"ridge": 0}, "ridge cannot be 0"),
+        ({"activation": "swish"}, "activation cannot be 'swish'"),
+        ({"widths": [5, 10**7]}, "widths cannot be 10000000"),
+    ],
 )
 def test_impossible_settings_are_named(settings, message):
     with pytest.raises(pg.InputError, match=message):

@@ -42,4 +42,9 @@ def test_classes_have_one_fewer_set_of_weights():
 
 @pytest.mark.parametrize(("y", "likelihood"), [([0, 0, 1, 1], "bernoulli"), ([0, 0, 0, 0], "poisson")])
 def test_no_maximum_means_no_bic(y, likelihood):
-    assert "no maximum" in pg.Regression([[-2], [-1], [1], [2]], y, likelihood, prior_sd=1, intercept=True).classical().undefined
+    assert (
+        "no maximum"
+        in pg.Regression([[-2], [-1], [1], [2]], y, likelihood, prior_sd=1, intercept=True)
+        .classical()
+        .undefined
+    )

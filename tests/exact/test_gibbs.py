@@ -39,12 +39,17 @@ def test_reference_values(references):
             expected = np.array(case[theirs], float)
             # Only a value that is exactly zero has no relative error.
             rounding = np.where(expected == 0, 1e-15, 0)
-            assert np.all(np.abs(getattr(exact, ours) - expected) <= 1e-10 * np.abs(expected) + rounding), (case["name"], ours)
+            assert np.all(np.abs(getattr(exact, ours) - expected) <= 1e-10 * np.abs(expected) + rounding), (
+                case["name"],
+                ours,
+            )
 
 
 @pytest.mark.parametrize("units", [1, 1e6])
 def test_wide_data(units):
-    exact = pg.Regression([[1, 0, 1], [0, 1, 1]], units * np.array([1, 2]), prior_sd=units, noise_sd=units).exact()
+    exact = pg.Regression(
+        [[1, 0, 1], [0, 1, 1]], units * np.array([1, 2]), prior_sd=units, noise_sd=units
+    ).exact()
     assert exact.log_evidence == pytest.approx(-3.565098 if units == 1 else -31.196119, abs=1e-6)
     assert exact.kl == pytest.approx(0.899096, abs=1e-6)
     np.testing.assert_allclose(exact.mean / units, np.array([1, 5, 6]) / 8)
@@ -68,7 +73,9 @@ def test_agrees_with_dense_gaussian_algebra(shape, prior_sd, noise_sd, intercept
     assert exact.log_evidence == pytest.approx(stats.multivariate_normal.logpdf(y, cov=marginal))
     np.testing.assert_allclose(exact.mean, covariance @ design.T @ y / noise_sd**2, atol=1e-7)
     np.testing.assert_allclose(exact.variance, np.diag(covariance), rtol=1e-7)
-    np.testing.assert_allclose(exact.predict(features).var(), np.diag(design @ covariance @ design.T) + noise_sd**2, rtol=1e-6)
+    np.testing.assert_allclose(
+        exact.predict(features).var(), np.diag(design @ covariance @ design.T) + noise_sd**2, rtol=1e-6
+    )
     assert exact.cross_entropy - exact.entropy == pytest.approx(exact.kl, abs=1e-8)
 
 
@@ -96,7 +103,9 @@ def test_predictions_are_ratios_of_evidences(noise_sd):
     features, y = data((6, 9, 0))
     whole = pg.Regression(features, y, ridge=1 / 6, noise_sd=noise_sd, intercept=True).exact()
     most = pg.Regression(features[:5], y[:5], ridge=1 / 5, noise_sd=noise_sd, intercept=True).exact()
-    assert most.predict(features[5:]).logpdf(y[5:])[0] == pytest.approx(whole.log_evidence - most.log_evidence)
+    assert most.predict(features[5:]).logpdf(y[5:])[0] == pytest.approx(
+        whole.log_evidence - most.log_evidence
+    )
 
 
 def test_draws_have_the_exact_moments():
@@ -112,7 +121,9 @@ def test_kl_between_posteriors():
     one, other = (problem.exact() for problem in problems)
     first, second = (np.eye(6) / 4 + 4 * problem.features.T @ problem.features for problem in problems)
     ratio, shift = second @ np.linalg.inv(first), one.mean - other.mean
-    assert one.kl_to(other) == pytest.approx((np.trace(ratio) - 6 - np.linalg.slogdet(ratio)[1] + shift @ second @ shift) / 2)
+    assert one.kl_to(other) == pytest.approx(
+        (np.trace(ratio) - 6 - np.linalg.slogdet(ratio)[1] + shift @ second @ shift) / 2
+    )
 
 
 @pytest.mark.parametrize("shape", [(20, 10_000, 0), (10_000, 20, 0)])

@@ -13,18 +13,25 @@ NAMES = ["kl", "bic_plus", "expected_risk", "l2_term", "covariance_term", "aic_p
 def test_each_row_is_that_width_solved_alone(n, p, beta, intercept, is_known):
     rng = np.random.default_rng([n, p])
     noise_sd = 0.5 if is_known else pg.VariancePrior(2, 1)
-    problem = pg.Regression(rng.normal(size=(n, p)), rng.normal(size=n), ridge=0.1, noise_sd=noise_sd, intercept=intercept)
+    problem = pg.Regression(
+        rng.normal(size=(n, p)), rng.normal(size=n), ridge=0.1, noise_sd=noise_sd, intercept=intercept
+    )
     table = problem.sweep_widths(beta=beta, extra=["aic_plus"])
     assert table["p"].tolist() == list(range(1, p + 1))
     for width in {1, (p + 1) // 2, p}:
         alone = problem.narrowed(width).exact(beta)
-        np.testing.assert_allclose(table.loc[width, NAMES], [getattr(alone, name) for name in NAMES], rtol=1e-7, atol=1e-9)
+        np.testing.assert_allclose(
+            table.loc[width, NAMES], [getattr(alone, name) for name in NAMES], rtol=1e-7, atol=1e-9
+        )
 
 
 @pytest.mark.parametrize("ridge", [0.005, 1e-10])
 def test_many_blocks_agree_with_the_decomposition(ridge):
     experiment = pg.Experiment(700, d=100)
-    problem, (features, y) = pg.Regression(*experiment.sample(150), ridge=ridge, noise_sd=0.3), experiment.sample(30)
+    problem, (features, y) = (
+        pg.Regression(*experiment.sample(150), ridge=ridge, noise_sd=0.3),
+        experiment.sample(30),
+    )
     table = problem.sweep_widths(extra=["bic_minus"], test=(features, y))
     for p in (1, 149, 150, 151, 342, 343, 700):
         alone = problem.narrowed(p).exact()
@@ -40,13 +47,19 @@ def test_sweeps_over_ridge_and_beta():
     features, y = pg.Experiment(30, d=10).sample(20)
     problem = pg.Regression(features, y, ridge=0.1, noise_sd=0.3)
     other = pg.Regression(features, y, ridge=2, noise_sd=0.3)
-    assert problem.sweep_ridge([0.1, 2])["log_evidence"].tolist() == pytest.approx([problem.exact().log_evidence, other.exact().log_evidence])
-    assert problem.sweep_beta([3, 70])["kl"].tolist() == pytest.approx([problem.exact(3).kl, problem.exact(70).kl])
+    assert problem.sweep_ridge([0.1, 2])["log_evidence"].tolist() == pytest.approx(
+        [problem.exact().log_evidence, other.exact().log_evidence]
+    )
+    assert problem.sweep_beta([3, 70])["kl"].tolist() == pytest.approx(
+        [problem.exact(3).kl, problem.exact(70).kl]
+    )
     assert "log_evidence" not in problem.sweep_widths(beta=3)
 
 
 def test_the_asymptotic_criterion_uses_the_activations_own_limit():
     experiment = pg.Experiment(400, activation="sigmoid")
-    table = pg.Regression(*experiment.sample(200), ridge=0.005, noise_sd=0.3).sweep_widths(feature_map=experiment.features)
+    table = pg.Regression(*experiment.sample(200), ridge=0.005, noise_sd=0.3).sweep_widths(
+        feature_map=experiment.features
+    )
     # One draw's term lies within 12/n of its limit; Theorem 1 would be 1.2 away.
     assert np.abs(table["bic_plus_asymptotic"] - table["bic_plus"]).max() < 12 / 200

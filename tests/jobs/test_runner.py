@@ -81,12 +81,17 @@ def test_any_change_to_a_model_changes_its_key():
             pm.Normal("y", prior("t", 0, sd), 1, observed=pm.Data("seen", np.append(np.zeros(dims), last)))
         return built
 
-    keys = [fingerprint(m) for m in (model(), model(pm.Cauchy), model(sd=1 + 1e-12), model(last=3.1), model(dims=999))]
+    keys = [
+        fingerprint(m)
+        for m in (model(), model(pm.Cauchy), model(sd=1 + 1e-12), model(last=3.1), model(dims=999))
+    ]
     assert fingerprint(model()) == keys[0]
     assert len(set(keys)) == len(keys)
 
     def problem(power):
-        return pg.Regression([[1.0]], [1.0], pg.Likelihood("loss", loss=lambda eta, y: abs(y - eta) ** power), prior_sd=1)
+        return pg.Regression(
+            [[1.0]], [1.0], pg.Likelihood("loss", loss=lambda eta, y: abs(y - eta) ** power), prior_sd=1
+        )
 
     assert fingerprint(problem(1.5)) == fingerprint(problem(1.5)) != fingerprint(problem(3))
 
@@ -112,7 +117,9 @@ def test_a_run_survives_kills_interrupts_and_a_lost_worker(tmp_path):
     command = [sys.executable, inspect.getfile(small_jobs), str(tmp_path)]
     rng = np.random.default_rng(0)
     for how in [signal.SIGKILL] * 10 + [signal.SIGINT]:
-        process = subprocess.Popen(command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        process = subprocess.Popen(
+            command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        )
         goal = len(stored(tmp_path)) + rng.integers(1, 6)
         wait_for(lambda goal=goal: len(stored(tmp_path)) >= goal)
         time.sleep(rng.uniform(0, 0.01))
@@ -120,7 +127,11 @@ def test_a_run_survives_kills_interrupts_and_a_lost_worker(tmp_path):
         assert process.wait(60) != 0
     process, goal = subprocess.Popen(command, stdout=subprocess.PIPE), len(stored(tmp_path)) + 2
     wait_for(lambda: len(stored(tmp_path)) >= goal)
-    next(child for child in psutil.Process(process.pid).children() if "LokyProcess" in " ".join(child.cmdline())).kill()
+    next(
+        child
+        for child in psutil.Process(process.pid).children()
+        if "LokyProcess" in " ".join(child.cmdline())
+    ).kill()
     assert json.loads(process.communicate(timeout=120)[0]) == pg.Runner(workers=1).run(small_jobs(200, 300))
 
 

@@ -8,7 +8,7 @@ from agreement import assert_near, assert_right
 from scipy import special, stats
 
 import ppl_gibbs as pg
-from ppl_gibbs.checks.likelihoods import simulated
+from ppl_gibbs.checks.likelihood_jobs import simulated
 from ppl_gibbs.exact.quadrature import orthogonal_features, quadrature
 from ppl_gibbs.problem.likelihoods import BUILT_IN
 
@@ -16,12 +16,16 @@ FEATURES = orthogonal_features(12, 30, 5.0, np.random.default_rng(0))
 
 
 def test_quadrature_matches_closed_forms():
-    problem = pg.Regression(FEATURES, np.linspace(-2, 3, 12), prior_sd=0.3, noise_sd=0.5, intercept=True, intercept_sd=1)
+    problem = pg.Regression(
+        FEATURES, np.linspace(-2, 3, 12), prior_sd=0.3, noise_sd=0.5, intercept=True, intercept_sd=1
+    )
     numeric, exact = quadrature(problem, beta=5), problem.exact(5)
     assert (numeric.log_partition, numeric.kl) == pytest.approx((exact.log_partition, exact.kl), abs=1e-8)
     np.testing.assert_allclose(numeric.variance, exact.predict(FEATURES, noise=False).var(), rtol=1e-7)
     # Latent correlation one half, noise included, and every response 1.
-    probit = pg.Regression(FEATURES, np.ones(12), "bernoulli", link="probit", prior_sd=0.2, intercept=True, intercept_sd=2**0.5)
+    probit = pg.Regression(
+        FEATURES, np.ones(12), "bernoulli", link="probit", prior_sd=0.2, intercept=True, intercept_sd=2**0.5
+    )
     assert quadrature(probit).log_partition == pytest.approx(-np.log(13), abs=1e-8)
 
 
@@ -34,13 +38,25 @@ def test_each_likelihood_at_another_temperature(name):
 
 
 def test_all_zero_counts():
-    problem = pg.Regression(FEATURES, np.zeros(12), "poisson", prior_sd=0.6, intercept=True, intercept_sd=3, exposure=np.arange(1, 13))
+    problem = pg.Regression(
+        FEATURES,
+        np.zeros(12),
+        "poisson",
+        prior_sd=0.6,
+        intercept=True,
+        intercept_sd=3,
+        exposure=np.arange(1, 13),
+    )
     assert_right(problem.evidence(), quadrature(problem).log_partition)
 
 
 def test_perfectly_separable_classes():
     x = np.linspace(-3, 3, 40)
-    truth = zoo.integrate(lambda w: stats.norm.logpdf(w, 0, 100) + special.log_expit(np.abs(x)[:, None] * w).sum(axis=0), -50, 900)
+    truth = zoo.integrate(
+        lambda w: stats.norm.logpdf(w, 0, 100) + special.log_expit(np.abs(x)[:, None] * w).sum(axis=0),
+        -50,
+        900,
+    )
     assert_right(pg.Regression(x[:, None], x > 0, "bernoulli", prior_sd=100).evidence(), truth)
 
 
@@ -59,27 +75,52 @@ def test_gross_outliers(name):
 
 def test_priors_on_the_scales():
     y = np.array([0, 3, 1, 9, 0, 2, 14, 1, 0, 5, 1, 2])
-    problem = pg.Regression(FEATURES, y, "negative_binomial", prior_sd=pm.LogNormal.dist(-1, 0.5), dispersion=lambda name: pm.LogNormal(name, 1, 0.5))
+    problem = pg.Regression(
+        FEATURES,
+        y,
+        "negative_binomial",
+        prior_sd=pm.LogNormal.dist(-1, 0.5),
+        dispersion=lambda name: pm.LogNormal(name, 1, 0.5),
+    )
     nodes, weights = np.polynomial.hermite_e.hermegauss(15)
     eta = np.linspace(-8, 8, 801)
 
     def given(scale, dispersion):
         mean = np.exp(5 * scale * eta)
-        return zoo.integrate(lambda z: stats.norm.logpdf(z) + stats.nbinom.logpmf(y[:, None], dispersion, dispersion / (dispersion + mean)), -8, 8, 801).sum()
+        return zoo.integrate(
+            lambda z: (
+                stats.norm.logpdf(z)
+                + stats.nbinom.logpmf(y[:, None], dispersion, dispersion / (dispersion + mean))
+            ),
+            -8,
+            8,
+            801,
+        ).sum()
 
     grid = [[given(np.exp(-1 + a / 2), np.exp(1 + b / 2)) for b in nodes] for a in nodes]
     assert_right(problem.evidence(), special.logsumexp(grid, b=np.outer(weights, weights) / (2 * np.pi)))
 
 
 def test_conjugate_noise_is_sampled_to_its_closed_form():
-    problem = pg.Regression(FEATURES, np.linspace(-2, 3, 12), ridge=2, noise_sd=pg.VariancePrior(3, 2), intercept=True, intercept_sd=2)
+    problem = pg.Regression(
+        FEATURES,
+        np.linspace(-2, 3, 12),
+        ridge=2,
+        noise_sd=pg.VariancePrior(3, 2),
+        intercept=True,
+        intercept_sd=2,
+    )
     result, exact = problem.evidence(beta=20), problem.exact(20)
     assert_right(result, exact.log_partition)
     assert_near(result.kl, result.kl_se, exact.kl, 0.15)
 
 
 def test_a_loss_gives_a_gibbs_posterior():
-    quantile = pg.Likelihood("quantile", loss=lambda eta, y, level: pm.math.maximum(level * (y - eta), (level - 1) * (y - eta)), parameters={"level": 0.8})
+    quantile = pg.Likelihood(
+        "quantile",
+        loss=lambda eta, y, level: pm.math.maximum(level * (y - eta), (level - 1) * (y - eta)),
+        parameters={"level": 0.8},
+    )
     problem = pg.Regression(FEATURES, np.linspace(-2, 3, 12), quantile, prior_sd=0.3)
     result = problem.evidence(beta=30)
     assert result.is_loss

@@ -30,7 +30,11 @@ KNOWN = {"prior_sd": 1, "noise_sd": 1}
         ((X, [0, -1, 2], "poisson"), {"prior_sd": 1}, "y is -1 at row 1"),
         ((X, [0.5, 1, 2], "negative_binomial"), {"prior_sd": 1}, "y is 0.5 at row 0"),
         ((X, [0, 4, 2], "binomial"), {"prior_sd": 1, "trials": [5, 3, 5]}, "y is 4 at row 1"),
-        ((X, [0, 1, 2], "poisson"), {"prior_sd": 1, "exposure": [1, 0, 1]}, "exposure must be positive, but is 0 at row 1"),
+        (
+            (X, [0, 1, 2], "poisson"),
+            {"prior_sd": 1, "exposure": [1, 0, 1]},
+            "exposure must be positive, but is 0 at row 1",
+        ),
         ((X, ["a", None, "b"], "categorical"), {"prior_sd": 1}, "at row 1"),
     ],
 )
@@ -45,9 +49,17 @@ def test_bad_input_names_its_cause(arguments, options, message):
         ("normal", {"noise_sd": 2}, lambda y, eta: stats.norm.logpdf(y, eta, 2)),
         ("bernoulli", {}, lambda y, eta: special.log_expit((2 * y - 1) * eta)),
         ("bernoulli_probit", {}, lambda y, eta: special.log_ndtr((2 * y - 1) * eta)),
-        ("binomial", {"trials": 4}, lambda y, eta: np.log(special.comb(4, y)) + y * eta + 4 * special.log_expit(-eta)),
+        (
+            "binomial",
+            {"trials": 4},
+            lambda y, eta: np.log(special.comb(4, y)) + y * eta + 4 * special.log_expit(-eta),
+        ),
         ("poisson", {"exposure": 3}, lambda y, eta: stats.poisson.logpmf(y, 3 * np.exp(eta))),
-        ("negative_binomial", {"dispersion": 2, "exposure": 1}, lambda y, eta: stats.nbinom.logpmf(y, 2, 2 / (2 + np.exp(eta)))),
+        (
+            "negative_binomial",
+            {"dispersion": 2, "exposure": 1},
+            lambda y, eta: stats.nbinom.logpmf(y, 2, 2 / (2 + np.exp(eta))),
+        ),
         ("student_t", {"noise_sd": 2, "nu": 5}, lambda y, eta: stats.t.logpdf(y, 5, eta, 2)),
         ("laplace", {"noise_sd": 2}, lambda y, eta: stats.laplace.logpdf(y, eta, 2)),
     ],
@@ -70,12 +82,18 @@ def test_ordinary_pymc_calls_work_at_any_temperature():
     assert theirs.dims == ("chain", "draw", "observation")
     np.testing.assert_allclose(theirs, ours[:, :5])
     with pytest.warns(UserWarning, match="Potentials"):
-        assert pm.sample_posterior_predictive(thinned, **options)["posterior_predictive"]["y"].shape == (4, 5, 3)
+        assert pm.sample_posterior_predictive(thinned, **options)["posterior_predictive"]["y"].shape == (
+            4,
+            5,
+            3,
+        )
 
 
 def test_features_are_nested_and_standardised():
     inputs = np.random.default_rng(0).normal(size=(2000, 400))
-    narrow, wide = (pg.RandomFeatures(400, width, np.abs, standardise=True, seed=3)(inputs) for width in (5, 200))
+    narrow, wide = (
+        pg.RandomFeatures(400, width, np.abs, standardise=True, seed=3)(inputs) for width in (5, 200)
+    )
     np.testing.assert_allclose(narrow, wide[:, :5])
     # The columns' norms vary by 1/√(2d), which leaves a standard error near 0.004 and 0.01.
     assert abs(wide.mean()) < 0.02

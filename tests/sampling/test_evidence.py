@@ -26,7 +26,9 @@ def test_known_answers(name):
     assert_right(pg.evidence(case.model, **case.options), case.log_evidence)
 
 
-@pytest.mark.parametrize(("build", "d"), [(zoo.rotated_scales, 10), (zoo.rotated_scales, 32), (zoo.separate_modes, 4)])
+@pytest.mark.parametrize(
+    ("build", "d"), [(zoo.rotated_scales, 10), (zoo.rotated_scales, 32), (zoo.separate_modes, 4)]
+)
 def test_known_answers_in_other_dimensions(build, d):
     case = build(d)
     assert_right(pg.evidence(case.model, **case.options), case.log_evidence)
@@ -49,11 +51,15 @@ def test_kl(build, kl):
 def test_any_gamma_poisson_model(shape, rate, counts):
     with pm.Model() as model:
         pm.Poisson("y", pm.Gamma("rate", shape, rate), observed=counts)
-    chain_rule = [stats.nbinom.logpmf(y, shape + sum(counts[:i]), 1 - 1 / (rate + i + 1)) for i, y in enumerate(counts)]
+    chain_rule = [
+        stats.nbinom.logpmf(y, shape + sum(counts[:i]), 1 - 1 / (rate + i + 1)) for i, y in enumerate(counts)
+    ]
     assert_right(pg.evidence(model), sum(chain_rule))
 
 
-@pytest.mark.parametrize("name", ["poisson_rate", "ordered_means", "prior_potential", "centred_eight_schools", "uniform_bound"])
+@pytest.mark.parametrize(
+    "name", ["poisson_rate", "ordered_means", "prior_potential", "centred_eight_schools", "uniform_bound"]
+)
 def test_the_route_from_the_prior(name):
     case = zoo.ALL[name]()
     result = pg.evidence(case.model, route="prior", path=True, **case.options)
@@ -67,7 +73,11 @@ def test_the_path_follows_the_closed_form():
     exact = problem.sweep_beta(path["beta"]).reset_index(drop=True)
     assert path["beta"].iloc[-1] == pytest.approx(40)
     assert path["se"].max() < 0.1
-    for ours, theirs, se in [("log_partition", "log_partition", "se"), ("kl", "kl", "kl_se"), ("risk", "expected_risk", "risk_se")]:
+    for ours, theirs, se in [
+        ("log_partition", "log_partition", "se"),
+        ("kl", "kl", "kl_se"),
+        ("risk", "expected_risk", "risk_se"),
+    ]:
         # Many points with 15 degrees of freedom each.
         assert np.abs((path[ours] - exact[theirs]) / path[se]).max() < 1.5 * STANDARD_ERRORS
 
@@ -134,7 +144,9 @@ def test_saving(tmp_path):
 
 
 def _sampled(model):
-    return pm.sample(500, tune=300, chains=2, cores=1, model=model, random_seed=0, progressbar=False, nuts_sampler="nutpie")
+    return pm.sample(
+        500, tune=300, chains=2, cores=1, model=model, random_seed=0, progressbar=False, nuts_sampler="nutpie"
+    )
 
 
 def _counts(prior_rate=1, counts=(2, 0, 3, 1)):
@@ -148,7 +160,11 @@ def test_reusing_a_posterior():
     result = pg.evidence(_counts(), posterior=tree)
     assert_right(result, -6.835249)
     assert not result.notes
-    for model, sign in [(_counts(prior_rate=1.5), "log densities"), (_counts(counts=(2, 0, 3, 2)), "other observations"), (zoo.normal_mean().model, "no draws of 't'")]:
+    for model, sign in [
+        (_counts(prior_rate=1.5), "log densities"),
+        (_counts(counts=(2, 0, 3, 2)), "other observations"),
+        (zoo.normal_mean().model, "no draws of 't'"),
+    ]:
         with pytest.raises(pg.ModelError, match=sign):
             pg.evidence(model, posterior=tree)
     with pytest.raises(pg.ModelError, match="gradients"):
@@ -165,13 +181,17 @@ def test_a_posterior_of_one_mode_is_noticed():
 
 def _logistic(seed):
     rng = np.random.default_rng(seed)
-    return pg.Regression(rng.normal(size=(30, 3)), rng.integers(0, 2, 30), "bernoulli", prior_sd=rng.uniform(2.1, 3)).model()
+    return pg.Regression(
+        rng.normal(size=(30, 3)), rng.integers(0, 2, 30), "bernoulli", prior_sd=rng.uniform(2.1, 3)
+    ).model()
 
 
 def test_new_data_need_no_compilation_and_memory_stays_flat():
     compilations = []
     pg.evidence(_logistic(0))
-    jax.monitoring.register_event_duration_secs_listener(lambda event, *_, **__: compilations.append("backend_compile" in event))
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, *_, **__: compilations.append("backend_compile" in event)
+    )
     sizes = []
     for seed in range(1, 201):
         pg.evidence(_logistic(seed), route="fitted")

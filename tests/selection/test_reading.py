@@ -38,14 +38,18 @@ VARIANTS = {
     "an index column": FRAME.to_csv(),
     "decomposed accents": unicodedata.normalize("NFD", CLEAN),
     "letter case": CLEAN.replace("red", "RED", 2),
-    "thousands separators": FRAME.assign(**{"Größe": FRAME["Größe"].map("{:,.2f}".format)}).to_csv(index=False),
+    "thousands separators": FRAME.assign(**{"Größe": FRAME["Größe"].map("{:,.2f}".format)}).to_csv(
+        index=False
+    ),
     "incomplete rows": CLEAN + "?,red,1,0.5\n1.5,,1,0.5\n1.5,red,1,\n",
 }
 
 
 def prepared(source, target="qualité", **options):
     frame = source if isinstance(source, pd.DataFrame) else read_table(source)
-    return prepare(frame, target, options.get("drop", ()), options.get("categorical", ()), options.get("likelihood"))
+    return prepare(
+        frame, target, options.get("drop", ()), options.get("categorical", ()), options.get("likelihood")
+    )
 
 
 def assert_same_as_clean(path):
@@ -68,15 +72,23 @@ def test_excel_and_parquet(tmp_path):
 
 
 def test_both_spellings_of_the_wine_table(data_folder):
-    one, other = (prepared(data_folder / f"winequality_red{suffix}.csv", "QUALITY") for suffix in ("", "_decimal_comma"))
+    one, other = (
+        prepared(data_folder / f"winequality_red{suffix}.csv", "QUALITY") for suffix in ("", "_decimal_comma")
+    )
     np.testing.assert_array_equal(one.inputs, other.inputs)
 
 
-@given(st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=6), st.sampled_from(["{:.2f}", "{:,.2f}", "{:.6e}"]), st.booleans())
+@given(
+    st.lists(st.floats(-1e9, 1e9), min_size=1, max_size=6),
+    st.sampled_from(["{:.2f}", "{:,.2f}", "{:.6e}"]),
+    st.booleans(),
+)
 def test_numbers_in_either_spelling(values, form, uses_commas):
     texts = [form.format(value) for value in values]
     spelt = [text.translate(str.maketrans(".,", ",.")) for text in texts] if uses_commas else texts
-    assert Columns(pd.DataFrame({"x": spelt})).numbers("x").tolist() == [float(text.replace(",", "")) for text in texts]
+    assert Columns(pd.DataFrame({"x": spelt})).numbers("x").tolist() == [
+        float(text.replace(",", "")) for text in texts
+    ]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +124,13 @@ def test_everything_left_out_is_accounted_for():
     )
     table = prepared(frame, drop=["COUNT"])
     why = {column["column"]: column["why"] for column in table.columns if column["why"]}
-    expected = {"count": "dropped", "id": "identifier", "name": "identifier", "same": "constant", "sparse": "missing"}
+    expected = {
+        "count": "dropped",
+        "id": "identifier",
+        "name": "identifier",
+        "same": "constant",
+        "sparse": "missing",
+    }
     expected |= dict.fromkeys(["logged", "part", "total"], "leak")
     assert set(why) == set(expected)
     assert all(word in why[name] for name, word in expected.items())

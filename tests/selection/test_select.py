@@ -29,12 +29,17 @@ def curved():
 
 @pytest.mark.parametrize("kind", SIGNALS)
 def test_the_true_kind_is_chosen(kind):
-    assert sum(pg.select(table(kind, seed), "y", seed=seed, workers=1).best.kind == kind for seed in range(10)) >= 9
+    assert (
+        sum(pg.select(table(kind, seed), "y", seed=seed, workers=1).best.kind == kind for seed in range(10))
+        >= 9
+    )
 
 
 def test_the_evidence_is_in_the_targets_own_units(curved):
     rescaled = pg.select(table("random features").eval("y = 1000 * y + 5"), "y", workers=1)
-    np.testing.assert_allclose(rescaled.table["log_evidence"], curved.table["log_evidence"] - 120 * np.log(1000))
+    np.testing.assert_allclose(
+        rescaled.table["log_evidence"], curved.table["log_evidence"] - 120 * np.log(1000)
+    )
 
 
 def test_the_chosen_models_evidence_survives_sampling(curved):
@@ -48,12 +53,18 @@ def test_a_saved_model_predicts_the_same_calibrated_intervals(curved, tmp_path):
     pd.testing.assert_frame_equal(predictions, curved.predict(new))
     # The noise is estimated from 120 rows, which leaves the coverage a standard error of 0.02.
     assert abs(new["y"].between(predictions["lower"], predictions["upper"]).mean() - 0.9) < 4 * 0.02
-    assert curved.best.log_density(new).mean() > stats.norm.logpdf(new["y"], new["y"].mean(), new["y"].std()).mean() + 0.3
+    assert (
+        curved.best.log_density(new).mean()
+        > stats.norm.logpdf(new["y"], new["y"].mean(), new["y"].std()).mean() + 0.3
+    )
 
 
 def test_copied_rows_do_not_pass_for_zero_noise():
     frame = table("linear")
-    best, new = pg.select(pd.concat([frame, frame[:50]]), "y", workers=1).best, table("linear", seed=1, rows=1000)
+    best, new = (
+        pg.select(pd.concat([frame, frame[:50]]), "y", workers=1).best,
+        table("linear", seed=1, rows=1000),
+    )
     assert best.log_density(new).mean() > -0.8
 
 
@@ -63,7 +74,9 @@ def test_sampled_likelihoods(likelihood, tmp_path):
     signal = SIGNALS["linear"](frame[list("abc")].to_numpy())
     frame["y"] = {
         "bernoulli": np.where(rng.random(80) < special.expit(3 * signal), "yes", "no"),
-        "categorical": np.array(["low", "mid", "top"])[np.argmax(np.outer(signal, [-3, 0, 3]) + rng.gumbel(size=(80, 3)), axis=1)],
+        "categorical": np.array(["low", "mid", "top"])[
+            np.argmax(np.outer(signal, [-3, 0, 3]) + rng.gumbel(size=(80, 3)), axis=1)
+        ],
         "poisson": rng.poisson(np.exp(1 + signal)),
         "student_t": 100 + 30 * signal + 5 * rng.standard_t(4, 80),
     }[likelihood]

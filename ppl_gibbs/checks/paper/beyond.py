@@ -130,12 +130,15 @@ def assess(suite: Topics) -> None:
     suite.sections += [
         Section(
             title="Beyond the paper: classification",
-            text=f"Figures 1 and 2 for a logistic model, from sampled evidences, over {len(runs)} seeds. The teacher has "
-            f"{paper.teacher_width} standardised features and weights drawn from the prior. Classical BIC ends where the classes become separable.",
+            text=f"Figures 1 and 2 for a logistic model, from sampled evidences, over {len(runs)} seeds. "
+            "The teacher has "
+            f"{paper.teacher_width} standardised features and weights drawn from the prior. Classical BIC "
+            "ends where the classes become separable.",
             figures=[
                 Figure(
                     name="figure-1-logistic",
-                    caption="Bands are two standard errors over seeds; stars mark the minimum of the mean curve.",
+                    caption="Bands are two standard errors over seeds; stars mark the minimum of the mean "
+                    "curve.",
                     panels=first,
                 ),
                 Figure(
@@ -147,12 +150,15 @@ def assess(suite: Topics) -> None:
         ),
         Section(
             title="Beyond the paper: evidence against test loss",
-            text=f"With the linear teacher, the evidence prefers {best['evidence']}, and the test loss of the posterior mean prefers {best['test loss']}. "
-            "The evidence asks how well the prior predicted the data, and the test loss how well the fitted model predicts.",
+            text=f"With the linear teacher, the evidence prefers {best['evidence']}, and the test loss of "
+            f"the posterior mean prefers {best['test loss']}. "
+            "The evidence asks how well the prior predicted the data, and the test loss how well the "
+            "fitted model predicts.",
             figures=[
                 Figure(
                     name="disagreement",
-                    caption="The difference between each model's two percentile ranks; stars mark each overall best.",
+                    caption="The difference between each model's two percentile ranks; stars mark each "
+                    "overall best.",
                     panels=[disagreement],
                 )
             ],

@@ -87,9 +87,12 @@ def assess(suite: Topics) -> None:
                 for name, p in [("dependent", _RANK + _COPIES), ("fixed λ", _RANK)]
             ),
         ],
-        f"With a fixed prior and p = {_RANK}, the slope against log n is {slopes['independent'].mean():.3f}. With {_COPIES} columns repeated it is "
-        f"{slopes['dependent'].mean():.3f}: half the rank, not half of p. At the paper's fixed λ the prior narrows with n, and the KL "
-        f"grows {growth['fixed λ'][:, -1].mean() / growth['fixed λ'][:, -3].mean():.1f}-fold as n grows tenfold.",
+        f"With a fixed prior and p = {_RANK}, the slope against log n is "
+        f"{slopes['independent'].mean():.3f}. With {_COPIES} columns repeated it is "
+        f"{slopes['dependent'].mean():.3f}: half the rank, not half of p. At the paper's fixed λ the prior "
+        "narrows with n, and the KL "
+        f"grows {growth['fixed λ'][:, -1].mean() / growth['fixed λ'][:, -3].mean():.1f}-fold as n grows "
+        "tenfold.",
     )
     gap = suite.mean_is("n × the generalisation gap tends to p", growth["gap"][:, -1], _RANK, 0.05, allowance)
     suite.find(
@@ -169,8 +172,8 @@ def assess(suite: Topics) -> None:
     suite.sections.append(
         Section(
             title="The classical limit",
-            text="With a fixed prior and few parameters, BIC⁺ and AIC⁺ become BIC and AIC, and Laplace's approximation becomes exact. "
-            "Tolerances include p²/n for the next term of each expansion.",
+            text="With a fixed prior and few parameters, BIC⁺ and AIC⁺ become BIC and AIC, and Laplace's "
+            "approximation becomes exact. Tolerances include p²/n for the next term of each expansion.",
             figures=[
                 Figure(
                     name="classical-limit", caption="Bands and bars are two standard errors.", panels=panels

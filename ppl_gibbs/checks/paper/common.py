@@ -51,9 +51,9 @@ class Topics(Suite):
 
 
 def experiment(paper: PaperSettings, seed: int, **changes: Any) -> Experiment:
-    options: dict[str, Any] = paper.model_dump(include={"d", "activation", "noise_variance", "teacher_width"}) | {
-        "width": paper.widest
-    }
+    options: dict[str, Any] = paper.model_dump(
+        include={"d", "activation", "noise_variance", "teacher_width"}
+    ) | {"width": paper.widest}
     return Experiment(seed=seed, **options | changes)
 
 

@@ -91,15 +91,19 @@ def assess(suite: Topics) -> None:
     suite.sections += [
         Section(
             title="Figures 1 and 2",
-            text=f"Means over {paper.seeds} seeds, with bands of two standard errors; stars mark each criterion's median choice. "
-            "The paper's losses are those of the posterior mean. A real Gibbs draw also carries the prior's variance in the "
-            "directions that the data never touch. Classical AIC and BIC are undefined once the fit is saturated, at p = n.",
+            text=f"Means over {paper.seeds} seeds, with bands of two standard errors; stars mark each "
+            "criterion's median choice. "
+            "The paper's losses are those of the posterior mean. A real Gibbs draw also carries the "
+            "prior's variance in the "
+            "directions that the data never touch. Classical AIC and BIC are undefined once the fit is "
+            "saturated, at p = n.",
             figures=[figure for name, slug in _PLOTTED.items() for figure in _figures(suite, name, slug, 1)],
         ),
         _choices(suite),
         Section(
             title="Figures 4 and 5",
-            text="The same, with each input's variance drawn between 0 and 2. The asymptotic BIC⁺ still assumes isotropic inputs.",
+            text="The same, with each input's variance drawn between 0 and 2. The asymptotic BIC⁺ still "
+            "assumes isotropic inputs.",
             figures=[
                 figure for name, slug in _ANISOTROPIC.items() for figure in _figures(suite, name, slug, 4)
             ],
@@ -203,8 +207,10 @@ def _choices(suite: Topics) -> Section:
     panel = Panel(xlabel="width p", ylabel="BIC⁺ (nats per observation)", series=series)
     return Section(
         title="Which width is chosen",
-        text=f"A linear teacher has no true width. The feature teachers use the student's first {paper.teacher_width} features, with "
-        f"weights of unit norm or drawn from the prior. Unit-norm weights match the prior at λ = {_setups(paper)[MATCHED]['ridge']:g}.",
+        text="A linear teacher has no true width. The feature teachers use the student's first "
+        f"{paper.teacher_width} features, with "
+        "weights of unit norm or drawn from the prior. Unit-norm weights match the prior at λ = "
+        f"{_setups(paper)[MATCHED]['ridge']:g}.",
         figures=[
             Figure(
                 name="sampled-evidences",
@@ -243,9 +249,11 @@ def _findings(suite: Topics) -> None:
         suite.find(
             f"The test loss of {whose} descends again beyond p = n, to below its best for p < n",
             [values[n:].min() < min(values[: n - 1].min(), values[n - 1]) for values in losses.values()],
-            f"The best for p < n, the value at p = n, the best for p > n, and the value at p = {paper.widest}. "
+            "The best for p < n, the value at p = n, the best for p > n, and the value at p = "
+            f"{paper.widest}. "
             + ". ".join(
-                f"{name.capitalize()}: {values[: n - 1].min():.3g}, {values[n - 1]:.3g}, {values[n:].min():.3g}, {values[-1]:.3g}"
+                f"{name.capitalize()}: {values[: n - 1].min():.3g}, {values[n - 1]:.3g}, "
+                f"{values[n:].min():.3g}, {values[-1]:.3g}"
                 for name, values in losses.items()
             )
             + ".",
@@ -256,13 +264,15 @@ def _findings(suite: Topics) -> None:
         [count > paper.seeds / 2 for count in counts.values()],
         f"Seeds of {paper.seeds} within 10%: "
         + "; ".join(f"{name}: {count}" for name, count in counts.items())
-        + f". With a linear teacher no width is true, and the median choice is {np.median(suite.results[LINEAR]['choices']['bic_plus']):.0f}.",
+        + ". With a linear teacher no width is true, and the median choice is "
+        f"{np.median(suite.results[LINEAR]['choices']['bic_plus']):.0f}.",
     )
     found = {CRITERIA[key]: _recovered(suite, PRIOR, key) for key in ("bic", "aic")}
     suite.find(
         "Classical BIC and AIC miss a true width above n",
         [count == 0 for count in found.values()],
-        f"With the {PRIOR} they recover it in {found['BIC']} and {found['AIC']} seeds. From p = n on the fit is saturated, so they cannot tell widths apart.",
+        f"With the {PRIOR} they recover it in {found['BIC']} and {found['AIC']} seeds. From p = n on the "
+        "fit is saturated, so they cannot tell widths apart.",
     )
     below = curve(LINEAR, "penalty") < curve(LINEAR, "gap")
     suite.find(
@@ -279,5 +289,6 @@ def _findings(suite: Topics) -> None:
     suite.find(
         "Anisotropic inputs change little",
         [change < 0.2 for change in changes],
-        f"From p = n/2 on, the mean BIC⁺ changes by at most {changes[0]:.0%} (linear teacher) and {changes[1]:.0%} (prior-drawn); below 20% counts as little.",
+        f"From p = n/2 on, the mean BIC⁺ changes by at most {changes[0]:.0%} (linear teacher) and "
+        f"{changes[1]:.0%} (prior-drawn); below 20% counts as little.",
     )

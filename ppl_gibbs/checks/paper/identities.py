@@ -111,7 +111,8 @@ def assess(suite: Topics) -> None:
     suite.find(
         "Lemma 2: the Gibbs posterior minimises E L_E + KL/β",
         [check.status == "pass"],
-        f"Minimising numerically over all Gaussians at p = 8, from the prior, ends {abs(minimised['minimum'] - minimised['bic_plus']):.0e} from −(log Z)/β.",
+        "Minimising numerically over all Gaussians at p = 8, from the prior, ends "
+        f"{abs(minimised['minimum'] - minimised['bic_plus']):.0e} from −(log Z)/β.",
     )
     ratio = float(np.max(np.abs(bounded["gap"]["mean"]) / bounded["bound"]))
     check = suite.within(
@@ -124,7 +125,9 @@ def assess(suite: Topics) -> None:
     suite.find(
         "Lemma 1: the generalisation gap is at most √(I(W; S)/2n) for a loss in [0, 1]",
         [check.status == "pass"],
-        f"For threshold classifiers with 0–1 loss, the gap is at most {ratio:.2f} of the bound over β from 1 to 1,000. The log loss of the paper's experiments is unbounded, so the lemma does not cover them.",
+        f"For threshold classifiers with 0–1 loss, the gap is at most {ratio:.2f} of the bound over β from "
+        "1 to 1,000. The log loss of the paper's experiments is unbounded, so the lemma does not cover "
+        "them.",
     )
     rows, agreed = [], []
     for p, beta in _proposition_2_cases(suite.paper):
@@ -194,8 +197,10 @@ def assess(suite: Topics) -> None:
     suite.sections.append(
         Section(
             title="Lemmas 1 and 2, and Proposition 2",
-            text="I_SKL is the mean KL divergence between the posteriors of two independent data sets, and the direct gap comes from "
-            "other data sets again. AIC⁺ estimates the same gap from one data set by exact leave-one-out, where p/n fails.",
+            text="I_SKL is the mean KL divergence between the posteriors of two independent data sets, and "
+            "the direct gap comes from "
+            "other data sets again. AIC⁺ estimates the same gap from one data set by exact leave-one-out, "
+            "where p/n fails.",
             figures=[
                 Figure(name="identities", caption="Bands and bars are two standard errors.", panels=panels)
             ],

@@ -103,8 +103,9 @@ def assess(suite: Topics) -> None:
     suite.sections.append(
         Section(
             title="Figure 3 and the spectrum",
-            text="The covariance term depends on the features only through the spectrum of BᵀB/n. Theorem 1 assumes that it is "
-            "Marchenko–Pastur, which is true of the quadratic activation alone. Lemma 3 covers the others.",
+            text="The covariance term depends on the features only through the spectrum of BᵀB/n. Theorem "
+            "1 assumes that it is Marchenko–Pastur, which is true of the quadratic activation alone. Lemma "
+            "3 covers the others.",
             figures=[
                 Figure(
                     name="figure-3",
@@ -113,7 +114,8 @@ def assess(suite: Topics) -> None:
                 ),
                 Figure(
                     name="spectrum",
-                    caption=f"Eigenvalues at n = {n}, p = n/2, without the outlier that a non-zero mean adds.",
+                    caption=f"Eigenvalues at n = {n}, p = n/2, without the outlier that a non-zero mean "
+                    "adds.",
                     panels=[_spectrum(suite, a) for a in _FIGURE_ACTIVATIONS],
                 ),
             ],

@@ -27,6 +27,8 @@ class PaperSuite(Topics):
             topic.assess(self)
         counts = Counter(finding.verdict for finding in self.findings)
         self.summary.append(
-            f"Of {len(self.findings)} claims of the paper, {counts['holds']} hold, {counts['holds in part']} hold only under "
-            f"stated settings, and {counts['fails']} fail. These findings are apart from the checks of this package's code."
+            f"Of {len(self.findings)} claims of the paper, {counts['holds']} hold, "
+            f"{counts['holds in part']} hold only under "
+            f"stated settings, and {counts['fails']} fail. These findings are apart from the checks of this "
+            "package's code."
         )

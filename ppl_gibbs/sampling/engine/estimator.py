@@ -34,9 +34,9 @@ _STRICT_DIVERGENCE = 0.001
 _FUNNEL_ALLOWANCE = 0.05
 _ADVICE = "Raise `budget`, order exchangeable parameters, or tighten vague priors."
 _DIVERGES = (
-    "Moves diverge, so a funnel or a thin ridge may hide mass, and slower runs did not settle. Give hierarchical "
-    "variables their own distributions instead of Potentials, keep scale priors away from zero, or raise "
-    "`budget`."
+    "Moves diverge, so a funnel or a thin ridge may hide mass, and slower runs did not settle. Give "
+    "hierarchical variables their own distributions instead of Potentials, keep scale priors away from "
+    "zero, or raise `budget`."
 )
 
 
@@ -104,7 +104,9 @@ class Estimator:
         """`witnesses` are further posterior values that the answer must account for."""
         explored, complete = self._explore()
         if witnesses is not None:
-            explored = np.concatenate([explored, self._density.points(witnesses, self.found.sites, self.found.power)])
+            explored = np.concatenate(
+                [explored, self._density.points(witnesses, self.found.sites, self.found.power)]
+            )
         found, explored = resurveyed(self.found, explored, self.rng)
         if has_funnel := found is not self.found:
             self.found, self._route = found, None
@@ -158,16 +160,28 @@ class Estimator:
         return route.chart.points(cloud.z if plan.complete else cloud.z[:0]), plan.complete
 
     def _from_fits(
-        self, plans: list[Plan], mixture: Mixture, explored: Array | None, variance: float = 0.5, has_funnel: bool = False
+        self,
+        plans: list[Plan],
+        mixture: Mixture,
+        explored: Array | None,
+        variance: float = 0.5,
+        has_funnel: bool = False,
     ) -> Estimate:
         slowings = 0  # One mends a steep tail; a funnel needs more.
         while True:
             # The log weights' variance is about the route's length times the length of a stage.
             refined = [plan.refined(variance / max(plan.lengths.sum(), 1e-9)) for plan in plans]
-            excess = self.fewest_replicates * self._density.batch * sum(plan.cost for plan in refined) / max(self._left, 1)
+            excess = (
+                self.fewest_replicates
+                * self._density.batch
+                * sum(plan.cost for plan in refined)
+                / max(self._left, 1)
+            )
             if excess > 1:
                 refined = [plan.refined(excess * variance / max(plan.lengths.sum(), 1e-9)) for plan in plans]
-            estimate = Estimate(self._started(refined, mixture, self._density.batch), "fitted", has_funnel or slowings > 1)
+            estimate = Estimate(
+                self._started(refined, mixture, self._density.batch), "fitted", has_funnel or slowings > 1
+            )
             replicates = estimate.replicates
             if np.isfinite(estimate.log_z):
                 points = (
@@ -199,8 +213,8 @@ class Estimator:
             estimate.reasons.append("The posterior has more modes than could be fitted one by one.")
         if estimate.missed_mass > allowed:
             estimate.reasons.append(
-                f"About {estimate.missed_mass:.0%} of the posterior lies beyond the reach of its Gaussian fit, "
-                "in another mode, a funnel or a heavy tail."
+                f"About {estimate.missed_mass:.0%} of the posterior lies beyond the reach of its Gaussian "
+                "fit, in another mode, a funnel or a heavy tail."
             )
         if not estimate.spread <= _MOST_SPREAD or not all(plan.complete for plan in plans):
             estimate.reasons.append(f"Runs from the Gaussian fit differ by {estimate.spread:.2g} nats.")
@@ -220,9 +234,15 @@ class Estimator:
         levels: list[Estimate] = []
         while True:
             refined = plan.refined(length)
-            if self.fewest_replicates * particles * refined.cost > self._left / 2 and (levels or not compulsory):
+            if self.fewest_replicates * particles * refined.cost > self._left / 2 and (
+                levels or not compulsory
+            ):
                 break
-            levels.append(Estimate(self._started([refined], None, particles), "prior", self._is_irregular and len(levels) > 1))
+            levels.append(
+                Estimate(
+                    self._started([refined], None, particles), "prior", self._is_irregular and len(levels) > 1
+                )
+            )
             estimate, diverged = levels[-1], levels[-1].replicates.divergence(self.rng)
             log.debug(
                 "prior: %d stages of %d, log Z %.3f ± %.3f, spread %.2f, diverged %.4f and %.4f",
@@ -230,7 +250,11 @@ class Estimator:
             )
             is_drifting = estimate.replicates.is_drifting(self.rng)
             self._is_irregular |= is_drifting or diverged.one_way > 2 * _STRICT_DIVERGENCE
-            is_unsettled = is_drifting or diverged.both_ways > _STRICT_DIVERGENCE or (self._is_irregular and _may_rise(levels))
+            is_unsettled = (
+                is_drifting
+                or diverged.both_ways > _STRICT_DIVERGENCE
+                or (self._is_irregular and _may_rise(levels))
+            )
             if is_unsettled:
                 plan = plan.slowed() if diverged.one_way > _STRICT_DIVERGENCE / 2 else plan
                 plan = plan.lingering()
@@ -288,7 +312,8 @@ class Estimator:
             replicates.extend(extra)
         if estimate.funnel_allowance >= self.target_se:
             estimate.reasons.append(
-                f"A funnel leaves an error of {_FUNNEL_ALLOWANCE} that more work cannot remove. Raise `target_se` above that, or reparametrise the model."
+                f"A funnel leaves an error of {_FUNNEL_ALLOWANCE} that more work cannot remove. Raise "
+                "`target_se` above that, or reparametrise the model."
             )
         elif not estimate.se <= self.target_se:
             estimate.reasons.append(

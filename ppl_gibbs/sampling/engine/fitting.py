@@ -96,7 +96,7 @@ def match_moments(gaussian: Gaussian, z: Array, weights: Array) -> Gaussian:
 
 
 def widen_margin(gaussian: Gaussian, coordinates: Array, points: Array) -> Gaussian:
-    """Give some coordinates the points' mean and a little over their spread, keeping the law of the others given them."""
+    """Spread some coordinates a little wider than the points, keeping the others' law given them."""
     rows, wanted = gaussian.basis[coordinates], points[:, coordinates]
     gain = np.linalg.solve(rows @ rows.T, rows @ gaussian.basis.T).T
     stretch = np.maximum(1.3 * wanted.std(axis=0) / np.linalg.norm(rows, axis=1), 1)

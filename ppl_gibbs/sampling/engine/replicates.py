@@ -122,10 +122,14 @@ class Replicates:
         return Divergence(*(float(share @ softmax(log_masses)) for share in shares))
 
     def is_drifting(self, rng: np.random.Generator) -> bool:
-        """Whether further moves shift every replicate's particles the same way, as they would not at equilibrium."""
+        """Whether further moves shift all replicates the same way, which shows a lack of equilibrium."""
         alive = [clouds[0] for clouds in self.clouds if clouds[0].log_total > -np.inf]
-        shifts = [settle(self.plans[0], cloud.resampled(256, rng), 30, rng)[1].mean(axis=0) for cloud in alive]
-        return len(alive) < 2 or bool(np.any(np.abs(np.mean(shifts, axis=0)) > 2 * _standard_error(np.array(shifts)) + 0.05))
+        shifts = [
+            settle(self.plans[0], cloud.resampled(256, rng), 30, rng)[1].mean(axis=0) for cloud in alive
+        ]
+        return len(alive) < 2 or bool(
+            np.any(np.abs(np.mean(shifts, axis=0)) > 2 * _standard_error(np.array(shifts)) + 0.05)
+        )
 
     def draws(self, count: int, rng: np.random.Generator, moves: int = 3) -> Array:
         """Equally weighted points, (chain, draw, coordinate). Chains come from separate replicates."""

@@ -36,7 +36,8 @@ def _candidates(density: Density, values: Array) -> list[Sites]:
 
 def _regressed(density: Density, values: Array, gradient: Array, fading: float) -> Sites:
     """Regress the likelihood's gradient on each hierarchical coordinate."""
-    layout, sites = density.layout, Sites(*map(np.copy, density.non_centred[:2]), fading)
+    layout, blank = density.layout, density.non_centred
+    sites = Sites(blank.precision.copy(), blank.shift.copy(), fading)
     _, gain, noise = density.describe(values, sites, 0, straighten=False)[1]
     block = layout.coordinates(layout.blocks)
     pull, effect = gradient[:, block] * noise**2 / gain, values[:, block] * gain
@@ -55,10 +56,12 @@ def _regressed(density: Density, values: Array, gradient: Array, fading: float) 
 
 
 def _curvature(density: Density, sites: Sites, mirrored: Array, weights: Array) -> float:
-    """The size of what is not linear in the parents' gradients, which is what a Gaussian fit cannot absorb."""
+    """The size of what is not linear in the parents' gradients, which no Gaussian fit can absorb."""
     target = density.plain(weights, sites)
     points = density.points(mirrored, sites, target.site_power)
     gradient = density.evaluate(target, points, gradient=True).gradient[:, density.parents]
     even = np.sum(np.split(gradient, 2), axis=0)
     even = even[np.isfinite(even).all(axis=1)]
-    return float(np.log(np.abs(even - even.mean(axis=0)).mean(axis=0) + 1e-6).sum()) if len(even) > 8 else np.inf
+    return (
+        float(np.log(np.abs(even - even.mean(axis=0)).mean(axis=0) + 1e-6).sum()) if len(even) > 8 else np.inf
+    )

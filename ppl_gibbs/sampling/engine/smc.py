@@ -127,7 +127,9 @@ class Plan:
 
     def lingering(self) -> "Plan":
         """Twice the time near the end, where mass that tempering had suppressed must diffuse back."""
-        is_late = [stage.weights[LIKELIHOOD] > 0.8 * self.stages[-1].weights[LIKELIHOOD] for stage in self.stages[1:]]
+        is_late = [
+            stage.weights[LIKELIHOOD] > 0.8 * self.stages[-1].weights[LIKELIHOOD] for stage in self.stages[1:]
+        ]
         return replace(self, lengths=self.lengths * np.where(is_late, 2, 1))
 
     def refined(self, length: float) -> "Plan":
@@ -159,13 +161,17 @@ def _trajectory(
     return flowed, change - flowed.kinetic + np.einsum("ij,ij->i", momentum, momentum) / 2
 
 
-def move(route: Route, cloud: Cloud, stage: Stage, steps: int, rng: np.random.Generator) -> tuple[Cloud, float]:
+def move(
+    route: Route, cloud: Cloud, stage: Stage, steps: int, rng: np.random.Generator
+) -> tuple[Cloud, float]:
     """One Metropolis-corrected Hamiltonian trajectory for each particle, and the rate of acceptance."""
     count = len(cloud.z)
     momentum = rng.standard_normal(cloud.z.shape)
     # A few much shorter steps free the particles that sit where the density is narrow.
     jitter = rng.uniform(0.75, 1.25, count) * np.where(rng.random(count) < 0.06, 0.25, 1.0)
-    flowed, change = _trajectory(route, cloud, stage, momentum, min(stage.angle, _TURN / steps) * jitter, steps)
+    flowed, change = _trajectory(
+        route, cloud, stage, momentum, min(stage.angle, _TURN / steps) * jitter, steps
+    )
     rejected = ~(change > -rng.standard_exponential(count))
     flowed.z[rejected], flowed.terms[rejected] = cloud.z[rejected], cloud.terms[rejected]
     return Cloud(flowed.z, flowed.terms, cloud.log_weights), 1 - float(rejected.mean())
@@ -239,9 +245,7 @@ def retrace(plan: Plan, z: Array, rng: np.random.Generator) -> Array:
     return -cloud.log_weights
 
 
-def pilot(
-    route: Route, count: int, rng: np.random.Generator, length: float
-) -> tuple[Plan, Cloud]:
+def pilot(route: Route, count: int, rng: np.random.Generator, length: float) -> tuple[Plan, Cloud]:
     """Adapt a plan whose stages have about the given length; also give its final, equally weighted cloud."""
     cloud, oversampling = _viable_start(route, count, rng)
     size = route.density.size

@@ -92,7 +92,9 @@ def resurveyed(found: Survey, explored: Array, rng: np.random.Generator) -> tupl
     density, parents, fit = found.density, found.density.parents, found.modes.fits[0]
     if len(found.modes.fits) > 1 or not len(parents) or not len(explored):
         return found, explored
-    deviations = (explored - fit.gaussian.mean)[:, parents] / np.linalg.norm(fit.gaussian.basis[parents], axis=1)
+    deviations = (explored - fit.gaussian.mean)[:, parents] / np.linalg.norm(
+        fit.gaussian.basis[parents], axis=1
+    )
     if np.mean(deviations**2, axis=0).max() < 2:
         return found, explored
     values = density.values(explored, found.sites, found.power)

@@ -69,7 +69,7 @@ class Density:
             tuple(map(names.index, hierarchy.blocks)),
             tuple(map(names.index, hierarchy.shared)),
         )
-        groups = [names, graph.potentials_in("prior"), [*graph.observed, *graph.potentials_in("likelihood")]]
+        groups = [names, graph.potentials_in("prior"), graph.likelihood_terms]
         totals = [
             sum((graph.log_terms[name].sum() for name in group), pt.constant(0.0, dtype="float64"))
             for group in groups
@@ -184,6 +184,6 @@ def _unsupported(graph: ModelGraph, error: Exception) -> ModelError:
             culprit = repr(name)
             break
     return ModelError(
-        f"JAX cannot run or differentiate the density of {culprit} ({str(error).splitlines()[0]}). Write that "
-        "step with PyTensor's own operations, or as a JAX function wrapped by pytensor.wrap_jax."
+        f"JAX cannot run or differentiate the density of {culprit} ({str(error).splitlines()[0]}). Write "
+        "that step with PyTensor's own operations, or as a JAX function wrapped by pytensor.wrap_jax."
     )

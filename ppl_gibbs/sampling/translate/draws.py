@@ -74,53 +74,47 @@ def named_draws(
     return xr.DataTree.from_dict(groups | {"observed_data": labels.dataset(observations(graph), [])})
 
 
-def flat_values(graph: ModelGraph, tree: Any, count: int, rng: np.random.Generator) -> tuple[Array, Array]:
-    """Up to `count` draws of a `pm.sample` result as values, and their positions in the flattened chains."""
+def thinned_posterior(
+    graph: ModelGraph, tree: Any, count: int, rng: np.random.Generator
+) -> tuple[dict[str, Array], Array]:
+    """Up to `count` draws of a `pm.sample` result by name, and their positions in the flattened chains."""
     if not isinstance(tree, xr.DataTree) or "posterior" not in tree.children:
         raise ModelError("posterior= takes the DataTree that pm.sample returns, with its posterior group.")
-    posterior = tree["posterior"].to_dataset()
-    total = posterior.sizes["chain"] * posterior.sizes["draw"]
-    chosen = np.sort(rng.permutation(total)[:count])
-    given = []
-    for name in graph.latents:
+    posterior, given = tree["posterior"].to_dataset(), {}
+    chosen = np.sort(rng.permutation(posterior.sizes["chain"] * posterior.sizes["draw"])[:count])
+    for name, latent in graph.latents.items():
         if name not in posterior:
             raise another_model(f"it has no draws of {name!r}")
         draws = posterior[name].transpose("chain", "draw", ...).values
-        if draws.shape[2:] != (shape := shape_of(graph.outputs[name])):
-            raise another_model(f"its {name!r} has shape {draws.shape[2:]}, not {shape}")
-        draws = draws.reshape(total, *shape)[chosen]
-        given.append(graph.projections[name](draws) if name in graph.projections else draws)
-    if "observed_data" in tree.children:
-        for name, data in observations(graph).items():
-            stored = tree["observed_data"].to_dataset().get(name)
-            if stored is not None and not (
-                stored.size == data.size
-                and np.allclose(np.ravel(stored), data.ravel(), rtol=1e-9, atol=0)
-            ):
-                raise another_model(f"it was fitted to other observations of {name!r}")
-    values = np.hstack([part.reshape(len(chosen), -1) for part in _unconstrained(graph, given, rng)])
-    if np.isnan(values).any():
-        raise another_model("some of its draws lie outside this model's support")
-    return values, chosen
+        if draws.shape[2:] != shape_of(latent):
+            raise another_model(f"its {name!r} has shape {draws.shape[2:]}, not {shape_of(latent)}")
+        given[name] = np.concatenate(draws)[chosen]
+    stored = tree["observed_data"].to_dataset() if "observed_data" in tree.children else xr.Dataset()
+    for name, data in observations(graph).items():
+        theirs = np.ravel(stored.get(name, data))
+        if theirs.size != data.size or not np.allclose(theirs, data.ravel(), rtol=1e-9, atol=0):
+            raise another_model(f"it was fitted to other observations of {name!r}")
+    return given, chosen
 
 
-def log_likelihood_at(graph: ModelGraph, posterior: xr.Dataset) -> Array:
-    """The total log likelihood of named draws, Potentials included, as (chain, draw)."""
-    shape = posterior.sizes["chain"], posterior.sizes["draw"]
-    rng, count = np.random.default_rng(0), shape[0] * shape[1]
-    parts = _unconstrained(graph, [np.concatenate(posterior[name].values) for name in graph.latents], rng)
-    terms = [graph.log_terms[name].sum() for name in [*graph.observed, *graph.potentials_in("likelihood")]]
-    total = Batched([sum(terms)], list(graph.values.values()))
-    chunks = np.array_split(np.arange(count), 16)
-    return np.concatenate(
-        [total(len(rows), rng, *(part[rows] for part in parts))[0] for rows in chunks]
-    ).reshape(shape)
+def flat_values(graph: ModelGraph, draws: dict[str, Array]) -> Array:
+    """Named draws, with one leading axis, as rows of values."""
+    return np.hstack([part.reshape(len(part), -1) for part in _unconstrained(graph, draws)])
 
 
-def _unconstrained(graph: ModelGraph, draws: list[Array], rng: np.random.Generator) -> list[Array]:
+def total_at(graph: ModelGraph, draws: dict[str, Array], terms: list[str]) -> Array:
+    """The sum of some log terms at each named draw."""
+    parts, rng = _unconstrained(graph, draws), np.random.default_rng(0)
+    total = Batched([sum(graph.log_terms[name].sum() for name in terms)], list(graph.values.values()))
+    chunks = np.array_split(np.arange(len(parts[0])), 1 + len(parts[0]) // 256)
+    return np.concatenate([total(len(rows), rng, *(part[rows] for part in parts))[0] for rows in chunks])
+
+
+def _unconstrained(graph: ModelGraph, draws: dict[str, Array]) -> list[Array]:
+    given = [graph.projections.get(name, np.asarray)(draws[name]) for name in graph.latents]
     stand_ins = {latent: latent.type() for latent in graph.latents.values()}
     expressions = rebuilt([graph.unconstrain(name) for name in graph.latents], stand_ins | graph.constants)
-    return Batched(expressions, list(stand_ins.values()))(len(draws[0]), rng, *draws)
+    return Batched(expressions, list(stand_ins.values()))(len(given[0]), np.random.default_rng(0), *given)
 
 
 def another_model(sign: str) -> ModelError:

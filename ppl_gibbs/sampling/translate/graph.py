@@ -105,6 +105,10 @@ class ModelGraph:
                 terms[name] = terms[name][np.nonzero(present)]
         return terms | dict(zip(self.potentials, self.in_values(self.potentials.values()), strict=True))
 
+    @property
+    def likelihood_terms(self) -> list[str]:
+        return [*self.observed, *self.potentials_in("likelihood")]
+
     def potentials_in(self, role: str) -> list[str]:
         return [name for name in self.potentials if self.roles[name] == role]
 
@@ -257,8 +261,8 @@ def _rejoined(graph: ModelGraph, name: str, missing: Variable) -> ModelGraph:
 
 def _unsupported_gaps(name: str) -> ModelError:
     return ModelError(
-        f"{name!r} holds the gaps in rows of a multivariate observation, which cannot be integrated out here. "
-        "Give each pattern of gaps its own observed variable, with its marginal distribution."
+        f"{name!r} holds the gaps in rows of a multivariate observation, which cannot be integrated out "
+        "here. Give each pattern of gaps its own observed variable, with its marginal distribution."
     )
 
 
@@ -271,7 +275,7 @@ def _is_discrete(rv: Variable) -> bool:
 
 
 def _require_defined_evidence(graph: ModelGraph) -> None:
-    if not graph.observed and not graph.potentials_in("likelihood"):
+    if not graph.likelihood_terms:
         raise ModelError("The model has no observed variable and no likelihood Potential, so no evidence.")
     for name, rv in graph.latents.items():
         if getattr(rv.owner.op, "name", None) in ("flat", "half_flat"):

@@ -101,7 +101,6 @@ def _reduce(graph: ModelGraph, name: str) -> ModelGraph:
         graph,
         latents=graph.latents | {name: latent},
         projections=graph.projections | {name: project},
-        altered=True,
     )
     return graph.substitute(
         {product.outputs[0]: pt.dot(seen, columns) + features @ mean, weights: lifted.reshape(shape)}

@@ -118,7 +118,8 @@ def _is_data(fgraph: FunctionGraph, variable: Variable) -> bool:
             _scalar_op(node) == "Pow" for node in users
         )
         return variable.dtype.startswith("float") and not is_literal
-    # Shapes and boolean masks must stay visible to JAX; integers are data where they meet arithmetic or index.
+    # Shapes and boolean masks must stay visible to JAX; integers are data where they meet arithmetic or
+    # index.
     return variable.dtype.startswith("float") or all(
         _scalar_op(node) or (type(node.op).__name__.startswith("Advanced") and variable.dtype != "bool")
         for node in users

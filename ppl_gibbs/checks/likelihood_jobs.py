@@ -1,0 +1,91 @@
+"""The jobs of the likelihoods suite."""
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from ppl_gibbs.arrays import Array
+from ppl_gibbs.checks.runs import as_record, estimate, mean_with_error, moment_scores, nuts_record
+from ppl_gibbs.exact.quadrature import quadrature
+from ppl_gibbs.problem.likelihoods import Likelihood
+from ppl_gibbs.problem.priors import is_prior
+from ppl_gibbs.regression import Regression
+
+PRIOR_SD, LATENT_SD, _INTERCEPT_SD, _CLASSES = 0.3, 1.5, 1.0, 3
+_TYPICAL = {"noise_sd": 0.5, "trials": 8, "dispersion": 3.0}
+CALIBRATION_SHAPE = (12, 3)
+FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped intercept")
+
+
+def simulated(
+    likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator
+) -> tuple[Regression, Array]:
+    """A problem drawn from its own prior and likelihood, and the weights that made it."""
+    parameters: dict[str, Any] = {
+        name: _TYPICAL.get(name, 1.0) if value is None or is_prior(value) else value
+        for name, value in likelihood.parameters.items()
+    }
+    per_class = (_CLASSES,) if likelihood.per_class else ()
+    weights = rng.normal(0, PRIOR_SD, (features.shape[1], *per_class))
+    eta = features @ weights + intercept * rng.normal(0, _INTERCEPT_SD)
+    options: dict[str, Any] = {"classes": range(_CLASSES)} if per_class else {}
+    options |= {"prior_sd": PRIOR_SD, "intercept": intercept, "intercept_sd": _INTERCEPT_SD}
+    return Regression(
+        features, likelihood.draw(eta, rng, **parameters), likelihood, **options, **parameters
+    ), weights
+
+
+def smc_job(problem: Regression, seed: int, fault: str | None = None) -> dict[str, Any]:
+    exact = quadrature(problem)
+    faulty = copy.copy(problem)
+    faulty.prior_sd /= np.sqrt(2) if fault == FAULTS[1] else 1
+    faulty.intercept &= fault != FAULTS[2]
+    model = faulty.model(1.1 * problem.n if fault == FAULTS[0] else None)
+    return as_record(estimate(model, seed)) | {
+        "exact": exact.log_partition,
+        "exact_kl": exact.kl,
+        "grid_error": exact.error,
+    }
+
+
+def nuts_job(problem: Regression, seed: int) -> dict[str, Any]:
+    from ppl_gibbs.sampling.nuts import run_nuts
+
+    exact = quadrature(problem)
+
+    def quantities(posterior: Any) -> Array:
+        eta = np.moveaxis(np.tensordot(problem.features, posterior["w"].values, (1, 2)), 0, 2)
+        eta = eta + posterior["intercept"].values[..., None] if problem.intercept else eta
+        y = np.broadcast_to(problem.responses, eta.shape[:3])
+        fit = problem.likelihood.evaluate(eta, y, **problem.parameters).sum(axis=2)
+        return np.dstack([eta.reshape(*eta.shape[:2], -1), fit])
+
+    run = run_nuts(problem.model(), seed, quantities)
+    eta, fit = run.quantities[..., :-1], run.quantities[..., -1]
+    scores = moment_scores(eta, exact.mean.ravel(), exact.variance.ravel())
+    return nuts_record(run, {"η[0]": eta[..., 0], "log likelihood": fit}) | {
+        "scores": scores,
+        "fit": mean_with_error(fit),
+    }
+
+
+def calibration_job(
+    likelihood: Likelihood, simulations: int, seed: int, prior_factor: float = 1
+) -> dict[str, Any]:
+    """Where the true weights fall among the posterior's draws: uniformly, if model and sampler are right."""
+    ranks, rng = [], np.random.default_rng(seed)
+    features = rng.normal(0, 2, CALIBRATION_SHAPE)
+    for index in range(simulations):
+        problem, truth = simulated(likelihood, features, False, rng)
+        problem.prior_sd *= prior_factor
+        result = problem.evidence(seed=seed + index, route="fitted")
+        draws = np.concatenate([truth[None], problem.predictor(result).coefficients[::8]])
+        eta = np.moveaxis(np.tensordot(problem.features, draws, (1, 1)), 0, 1)
+        fit = problem.likelihood.evaluate(
+            eta, np.broadcast_to(problem.responses, eta.shape[:2]), **problem.parameters
+        )
+        flat = draws.reshape(len(draws), -1)
+        statistics = np.column_stack([flat[:, 0], np.sum(flat**2, axis=1), fit.sum(axis=1)])
+        ranks.append((np.sum(statistics[1:] < statistics[0], axis=0) + rng.random(3)) / len(draws))
+    return {"ranks": ranks}
