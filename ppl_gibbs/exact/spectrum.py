@@ -6,6 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from ppl_gibbs.arrays import Array
+from ppl_gibbs.cores import one_blas_thread
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Spectrum:
     """The part of y that no weights can fit."""
 
     @classmethod
+    @one_blas_thread()
     def of(cls, features: Array, y: Array) -> "Spectrum":
         """Works from B itself: its Gram matrix would square the condition number."""
         n, p = features.shape

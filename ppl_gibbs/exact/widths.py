@@ -11,10 +11,11 @@ import numpy as np
 import scipy.linalg
 
 from ppl_gibbs.arrays import Array
+from ppl_gibbs.cores import one_blas_thread
 from ppl_gibbs.exact.free_energy import Sums, free_energy, leave_one_out_risk, noise_posterior
 from ppl_gibbs.exact.gibbs import Conjugate
 
-_BLOCK = 192
+_BLOCK = 96
 
 
 class _Block(NamedTuple):
@@ -66,6 +67,9 @@ def _later_sums(terms: Array) -> Array:
     return sums
 
 
+# NumPy and SciPy each bring a pool of BLAS threads, and alternating between the two is slower than one
+# thread.
+@one_blas_thread()
 def sweep(
     conjugate: Conjugate,
     beta: float,

@@ -34,8 +34,8 @@ def tidy(name: Any) -> str:
 
 
 def folded(name: Any) -> str:
-    """Equal for names that differ only in letter case, spacing, or how accents are stored."""
-    return tidy(name).casefold()
+    """Equal for names that differ only in letter case, spacing, a final stop, or how letters are stored."""
+    return unicodedata.normalize("NFKC", tidy(name)).casefold().removesuffix(".")
 
 
 def is_typed(column: pd.Series) -> bool:
@@ -138,10 +138,14 @@ class Cells:
 
 def _bare(texts: pd.Series, missing: Any) -> pd.Series:
     """Without what spreadsheets put around a number."""
-    bare = texts.str.lower().str.replace("−", "-").str.replace(r"^'|[$€£¥]", "", regex=True).str.strip()
-    bare = bare.str.replace("(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True).str.replace(
-        "(\\d)[ \u00a0\u202f'’](\\d{3})", r"\1\2", regex=True
+    bare = (
+        texts.str.normalize("NFKC")
+        .str.lower()
+        .str.replace("−", "-")
+        .str.replace(r"^'|[$€£¥]", "", regex=True)
+        .str.strip()
     )
+    bare = bare.str.replace(r"[ '’](\d{3})\b", r"\1", regex=True)
     bare = bare.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)
     return bare.str.removesuffix("%").str.strip() if bare[~missing].str.endswith("%").all() else bare
 

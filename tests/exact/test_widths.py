@@ -33,7 +33,7 @@ def test_many_blocks_agree_with_the_decomposition(ridge):
         experiment.sample(30),
     )
     table = problem.sweep_widths(extra=["bic_minus"], test=(features, y))
-    for p in (1, 149, 150, 151, 342, 343, 700):
+    for p in (1, 149, 150, 151, 246, 247, 700):
         alone = problem.narrowed(p).exact()
         predictive = alone.predict(features[:, :p], noise=False)
         loss = -stats.norm.logpdf(y, predictive.mean(), 0.3).mean()
