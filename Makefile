@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && { echo $$p; break; }; done)
 BIN = .venv/bin
 
-.PHONY: report test lint
+.PHONY: report test lint reference
 
 report: .venv/installed
 	$(BIN)/ppl-gibbs validate --out reports/runs/default
@@ -22,3 +22,12 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
+
+# Renew the committed reports and the README's figure.
+reference: .venv/installed
+	for suite in default paper; do \
+		$(BIN)/ppl-gibbs validate $$suite --out reports/runs/$$suite && mkdir -p reports/$$suite && \
+		cp reports/runs/$$suite/report.html reports/runs/$$suite/results.json reports/$$suite || exit 1; \
+	done
+	$(BIN)/python -c "import ppl_gibbs as pg; \
+		pg.Report.read('reports/default').figure('path')[0].figure.savefig('reports/path.png', dpi=90)"

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
-from scipy import special
-from scipy.stats import qmc
+from scipy import special, stats
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.problem.likelihoods import BUILT_IN, Likelihood, interpreted
 from ppl_gibbs.regression import Regression
 from ppl_gibbs.selection.candidates import INTERCEPT_SD, LOG_SCALE_MEAN, LOG_SCALE_SD, principal_axes
 from ppl_gibbs.selection.encoding import Encoder
+from ppl_gibbs.selection.table import CLASSES
 
 # The mean and sd of each unknown's logarithm. The noise is in units of the target's sd.
 _LOG_PRIORS = {"prior_sd": (LOG_SCALE_MEAN, LOG_SCALE_SD), "noise_sd": (-1.0, 1.5), "dispersion": (0.0, 2.0)}
+# For classes the weights' sd is half-normal instead. Separable classes put no upper limit on it, so a heavy
+# tail would fill the posterior with log odds in the hundreds.
+_LOG_ODDS_SD = 5.0
 _KEPT_DRAWS = 800
 
 
@@ -40,6 +43,8 @@ def regression(features: Array, y: Array, likelihood: str, target: Encoder) -> R
     priors: dict[str, Any] = {
         name: pm.LogNormal.dist(*_LOG_PRIORS[name]) for name in wanted if name in _LOG_PRIORS
     }
+    if likelihood in CLASSES:
+        priors["prior_sd"] = pm.HalfNormal.dist(_LOG_ODDS_SD)
     return Regression(
         features, y, in_own_units(likelihood, target), intercept=True, intercept_sd=INTERCEPT_SD, **priors
     )
@@ -85,7 +90,9 @@ class Screen:
 
         def log_joint(logs: Array) -> float:
             precision[1:] = np.exp(-2 * logs[0])
-            prior = -np.sum(((logs - means) / sds) ** 2 / 2 + np.log(sds * np.sqrt(2 * np.pi)))
+            prior = stats.norm.logpdf(logs, means, sds).sum()
+            if self._problem.likelihood.name in CLASSES:
+                prior = stats.halfnorm.logpdf(np.exp(logs[0]), scale=_LOG_ODDS_SD) + logs[0]
             return self._laplace(design, weights, precision, np.exp(logs[1:]))[0] + prior
 
         logs, log_widths, peak = means.copy(), np.zeros(len(names)), -np.inf
@@ -109,7 +116,7 @@ class Screen:
         spread = axes / np.sqrt(np.maximum(values, 1e-12))[:, None, :]
         centre = eta - np.matvec(spread @ spread.mT, self._log_likelihood(eta, *scales)[1])
         count = 2 ** int(np.clip(np.log2(4e6 / eta.size), 4, 8))
-        normals = special.ndtri(qmc.Sobol(classes, seed=0).random(count))
+        normals = special.ndtri(stats.qmc.Sobol(classes, seed=0).random(count))
         draws = centre + np.einsum("ikl,sl->sik", spread, normals)
         parameters = problem.fixed_parameters | dict(zip(self._unknowns, scales, strict=True))
         y = np.broadcast_to(problem.responses, draws.shape[:2])
