@@ -6,6 +6,7 @@ import io
 from itertools import zip_longest
 
 import jinja2
+from PIL import Image
 
 from ppl_gibbs.report.drawing import pictures
 from ppl_gibbs.report.record import Figure, Report
@@ -16,7 +17,7 @@ def report_files(report: Report) -> dict[str, bytes]:
     contents, images = {"results.json": report.to_json().encode()}, {}
     for name, figure in report.figures.items():
         drawn = pictures(figure, ("png", "pdf") if figure.panels else ("png",))
-        images[name] = [base64.b64encode(picture["png"]).decode() for picture in drawn]
+        images[name] = [_embedded(picture["png"]) for picture in drawn]
         if figure.panels:
             contents[f"figures/{name}.pdf"] = drawn[0]["pdf"]
             contents[f"figures/{name}.csv"] = _as_csv(figure).encode()
@@ -24,6 +25,14 @@ def report_files(report: Report) -> dict[str, bytes]:
     environment.filters["shown"] = shown
     page = environment.get_template("page.html").render(report=report, images=images)
     return contents | {"report.html": page.encode()}
+
+
+def _embedded(png: bytes) -> str:
+    """A palette makes the page a third of the size, small enough to send."""
+    Image.open(io.BytesIO(png)).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE).save(
+        small := io.BytesIO(), "png"
+    )
+    return base64.b64encode(small.getvalue()).decode()
 
 
 def _as_csv(figure: Figure) -> str:

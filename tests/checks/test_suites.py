@@ -62,7 +62,7 @@ def test_the_likelihoods_suite():
 
 
 def test_the_paper_suite(tmp_path):
-    settings = {"n": 30, "d": 60, "widest": 90, "teacher_width": 60, "seeds": 12, "classification_seeds": 2}
+    settings = {"n": 30, "d": 60, "widest": 90, "teacher_width": 60, "seeds": 30, "classification_seeds": 2}
     report = pg.validate("paper", tmp_path, workers=1, **settings)
     assert not failures(report)
     verdicts = {finding.claim.split(",")[0].split(":")[0]: finding.verdict for finding in report.findings}
