@@ -245,11 +245,11 @@ def conjugate_noise_p400():
 
 
 @hard
-def logistic_with_unknown_scale(n=100):
+def logistic_with_unknown_scale(n=100, spread=0.7):
     """By symmetry each label has probability one half at every scale, so the scale keeps its prior."""
     rng = np.random.default_rng(11)
     with pm.Model() as model:
-        w = pm.Normal("w", 0, pm.LogNormal("scale", 1, 0.7), shape=2 * n)
+        w = pm.Normal("w", 0, pm.LogNormal("scale", 1, spread), shape=2 * n)
         pm.Bernoulli("y", logit_p=orthogonal_rows(n, 2 * n, rng) @ w, observed=rng.integers(0, 2, n))
     return Case(model, -n * np.log(2))
 

@@ -67,6 +67,12 @@ def test_the_route_from_the_prior(name):
     assert_near(result.path["log_partition"].iloc[-1], result.path["se"].iloc[-1], case.log_evidence, 0.1)
 
 
+def test_tempering_alone_notices_a_narrow_mode_that_it_passes_by():
+    case = zoo.modes_of_unequal_width()
+    result = pg.evidence(case.model, route="prior", **case.options)
+    assert not result.reliable or abs(result.log_evidence - case.log_evidence) <= STANDARD_ERRORS * result.se
+
+
 def test_the_path_follows_the_closed_form():
     problem = pg.Regression(*pg.Experiment(30, d=20).sample(15), ridge=0.05, noise_sd=0.3)
     path = problem.evidence(beta=40, path=True).path

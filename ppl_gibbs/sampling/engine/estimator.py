@@ -124,7 +124,8 @@ class Estimator:
         if tempered is None:
             fitted.reasons.append(f"The budget does not cover the slower route from the prior. {_ADVICE}")
             return fitted
-        self._require_fitted_mass(tempered, fitted)
+        lower_bounds = fitted.replicates.log_masses - 4 * fitted.replicates.summary["se"]
+        self._require_masses(tempered, mixture, lower_bounds)
         if tempered.reasons and not tempered.log_z > fitted.log_z:
             # Both can only have missed mass, so the larger is the nearer.
             return replace(fitted, reasons=list(dict.fromkeys(fitted.reasons + tempered.reasons)))
@@ -224,6 +225,9 @@ class Estimator:
         """The slow route alone, whatever its first round costs."""
         estimate = self._from_prior(compulsory=True)
         assert estimate is not None
+        # Each fit's variational bound is a lower bound on its mode's mass, but fits may overlap.
+        mixture = self.found.modes.mixture
+        self._require_masses(estimate, mixture, mixture.log_masses - np.log(len(mixture.components)) - 0.5)
         return estimate
 
     def _from_prior(self, *, compulsory: bool) -> Estimate | None:
@@ -274,15 +278,13 @@ class Estimator:
             )
         return estimate if estimate.reasons else self._to_target(estimate)
 
-    def _require_fitted_mass(self, tempered: Estimate, fitted: Estimate) -> None:
+    def _require_masses(self, tempered: Estimate, mixture: Mixture, log_lower_bounds: Array) -> None:
         """Tempering can pass a narrow mode by. Those that the search found must be among its particles."""
-        mixture = fitted.replicates.mixture
-        if mixture is None or not np.isfinite(tempered.log_z + fitted.log_z):
+        if not np.isfinite(tempered.log_z):
             return
         points = np.concatenate(tempered.replicates.draws(512, self.rng, moves=0))
         seen = np.exp(mixture.log_shares(points)).mean(axis=0)
-        margin = 4 * np.hypot(tempered.se, fitted.replicates.summary["se"])
-        owed = np.exp(fitted.replicates.log_masses - tempered.log_z - margin)
+        owed = np.exp(log_lower_bounds - tempered.log_z - 4 * tempered.se)
         if owed.sum() > 1.02 or np.any(owed > 1.5 * seen + 0.02):
             tempered.reasons.append(
                 "Tempering from the prior misses mass that a search for modes found, so the estimate is "
