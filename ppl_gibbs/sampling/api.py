@@ -121,7 +121,8 @@ class Estimation:
             return self._without_parameters()
         density = Density(reduced(self.graph))
         self.budget = self.budget or max(_DEFAULT_SECONDS / density.seconds, _FEWEST_EVALUATIONS)
-        prior = Prior(density.graph, density.size, self.rng)
+        with density.compiling():
+            prior = Prior(density.graph, density.size, self.rng)
         given = None if posterior is None else reuse(self.graph, density, posterior, self.weights, self.rng)
 
         found_prior, normaliser, target_se = None, None, self.target_se

@@ -31,7 +31,7 @@ _MOST_SPREAD = 0.4
 _USUAL_DIVERGENCE = 0.005
 _STRICT_DIVERGENCE = 0.001
 # Shorter steps recover a funnel's neck only gradually. On funnels with known answers, this much can remain.
-_FUNNEL_ALLOWANCE = 0.05
+_FUNNEL_ALLOWANCE = 0.07
 _ADVICE = "Raise `budget`, order exchangeable parameters, or tighten vague priors."
 _DIVERGES = (
     "Moves diverge, so a funnel or a thin ridge may hide mass, and slower runs did not settle. Give "

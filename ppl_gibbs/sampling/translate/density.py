@@ -3,6 +3,8 @@
 import math
 import threading
 from collections.abc import Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -98,6 +100,16 @@ class Density:
     @property
     def is_hierarchical(self) -> bool:
         return bool(self.layout.blocks)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Compile both programs side by side, while the caller does other work: XLA releases the GIL."""
+        origin = np.zeros((1, self.size))
+        with ThreadPoolExecutor(1) as pool:
+            compiled = pool.submit(self.evaluate, self.plain(np.zeros(4)), origin)
+            self.points(origin, self.non_centred, 0)
+            yield
+            compiled.result()
 
     def plain(self, weights: Array, sites: Sites | None = None) -> Target:
         """The density of the values themselves or, with `sites`, of the points."""
