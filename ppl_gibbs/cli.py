@@ -120,7 +120,7 @@ def evidence(
 
     file, arguments, runner = ModelFile(model), _pairs(settings), Runner(out, progress=True)
     roles = file.potentials | _pairs(potential)
-    with runner.session():
+    with runner.held():
         result = evidence(
             file.build(arguments), seed=seed, target_se=target_se, budget=budget, path=path, potentials=roles
         )
@@ -154,7 +154,7 @@ def compare(
 
     options = {"seed": seed, "target_se": target_se, "budget": budget, "potentials": _pairs(potential)}
     runner = Runner(out, workers=workers, scheduler=scheduler, progress=True)
-    with runner.session():
+    with runner.held():
         report = comparison_report(models, _pairs(settings), _values(prior_scales), options, runner)
         runner.publish(report)
     _finish(report, out)

@@ -54,7 +54,7 @@ class Suite(ABC):
 
     def run(self, runner: Runner) -> Report:
         self.plan()
-        with runner.session():
+        with runner.held():
             self.results = runner.run(self.jobs)
             self.assess()
             runner.publish(report := self._report(runner))

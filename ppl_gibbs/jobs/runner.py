@@ -94,29 +94,29 @@ class Runner:
         """How long each job took when it was computed."""
         self.computed: list[str] = []
         self._console = Console(stderr=True, quiet=not progress, markup=False, highlight=False)
-        self._session: ExitStack | None = None
+        self._holding: ExitStack | None = None
         self._pool: Any = None
 
     @contextmanager
-    def session(self) -> Iterator[None]:
+    def held(self) -> Iterator[None]:
         """Keep the folder and the workers for several rounds of jobs."""
-        if self._session:
+        if self._holding:
             yield
             return
-        with ExitStack() as self._session:
+        with ExitStack() as self._holding:
             try:
                 if self.folder:
-                    self._session.enter_context(self.folder.opened(self._console.print))
+                    self._holding.enter_context(self.folder.opened(self._console.print))
                 yield
             finally:
                 self._stop_pool()
-                self._session = None
+                self._holding = None
 
     def run(self, jobs: Sequence[Job]) -> dict[str, Any]:
         """Each job's result by name. If some fail, the others are finished and kept before `JobsFailed`."""
         if len({job.name for job in jobs}) < len(jobs):
             raise InputError("Two jobs have the same name.")
-        with self.session():
+        with self.held():
             keys = {job.name: fingerprint([job.function, job.arguments]) for job in jobs if self.folder}
             texts = {name: self.folder.stored(key) for name, key in keys.items() if self.folder}
             missing = [job for job in jobs if not texts.get(job.name)]
@@ -146,7 +146,7 @@ class Runner:
         if self.folder:
             from ppl_gibbs.report.page import report_files
 
-            with self.session():
+            with self.held():
                 self.folder.write(report_files(report) | (others or {}))
 
     def _outcomes(self, jobs: list[Job]) -> Iterator[tuple[Job, str | BaseException]]:

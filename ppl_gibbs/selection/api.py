@@ -60,7 +60,7 @@ def select(
     frame = read_table(frame) if isinstance(frame, str | Path) else frame
     table = prepare(frame, target, drop, categorical, likelihood)
     copies = copied_rows(table.inputs, table.y) if table.likelihood == "normal" else 0
-    with runner.session():
+    with runner.held():
         if runner.folder:
             runner.folder.require_ours("model.nc")
         search = Search(table, copies, seed, runner)
