@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 MODELS = Path(__file__).parents[1] / "models"
+MOST_SECONDS = 60
 SIZES = {
     "small": (20, 40),
     "usual": (200, 400),
@@ -74,6 +75,10 @@ def measure(arguments, folder):
                 peak = max(
                     peak, sum(part.memory_info().rss for part in [process, *process.children(recursive=True)])
                 )
+            if time.perf_counter() - start > MOST_SECONDS:
+                for part in [*process.children(recursive=True), process]:
+                    part.kill()
+                return f"over {MOST_SECONDS} s"
             time.sleep(0.02)
         output.seek(0)
         if process.returncode:

@@ -88,16 +88,16 @@ class Likelihood:
 def interpreted(
     inputs: list[Any], outputs: Any, rng: np.random.Generator | None = None
 ) -> Callable[..., Any]:
-    """A PyTensor function that runs in NumPy: for a few large calls, compiling would cost more."""
+    """A PyTensor function that runs in NumPy, with random variables seeded from `rng`."""
     from pymc.pytensorf import compile as compile_function
-    from pytensor.compile.mode import Mode
 
-    mode = Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt", "cxx_only")
+    from ppl_gibbs.numpy_mode import NUMPY
+
     return compile_function(
         inputs,
         outputs,
         random_seed=int(rng.integers(2**62)) if rng else 0,
-        mode=mode,
+        mode=NUMPY,
         on_unused_input="ignore",
     )
 

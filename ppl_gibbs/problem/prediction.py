@@ -61,5 +61,5 @@ class Predictor:
             )
         table = pd.DataFrame(np.hstack(parts).T, columns=["mean", "lower", "upper"])
         if self.likelihood.name.startswith("bernoulli"):
-            table["mean"] = self.probabilities(design, 2)[:, 1]
+            table["mean"] = np.exp(self.log_density(design, np.ones(len(design), int), {}))
         return table

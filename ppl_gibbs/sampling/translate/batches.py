@@ -20,16 +20,10 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import random_generator_type
 
 from ppl_gibbs.arrays import Array
+from ppl_gibbs.numpy_mode import NUMPY
 from ppl_gibbs.sampling.translate.graph import plain, rebuilt, shape_of
 
 _AS_WRITTEN = Mode("py", RewriteDatabaseQuery(include=["minimum_compile", "inline_ofg_expansion"]))
-_OPTIMISED = Mode(
-    "py",
-    RewriteDatabaseQuery(
-        include=["fast_run", "local_check_parameter_to_ninf_switch"],
-        exclude=["fusion", "inplace", "BlasOpt", "cxx_only"],
-    ),
-)
 
 
 class Batched:
@@ -65,7 +59,7 @@ class Batched:
             for source in ancestors(results)
         ):
             raise NotImplementedError("random variables inside a loop cannot be drawn in batches")
-        mode = _OPTIMISED if optimise else _AS_WRITTEN
+        mode = NUMPY if optimise else _AS_WRITTEN
         self._function = pytensor.function(arguments, results, mode=mode, on_unused_input="ignore")
         self._dtypes = [single.dtype for single in inputs]
 
