@@ -75,3 +75,15 @@ def test_criteria_that_do_not_apply_are_marked():
         np.ones((5, 1)), [0.1, 0.3, 0.5, 0.9, 2], "laplace", prior_sd=3, noise_sd=0.3
     ).criteria()
     assert not kinked.at["Laplace", "valid"]
+
+
+def test_a_non_centred_prior_is_scaled_once():
+    def hierarchical(centred):
+        with pm.Model() as model:
+            tau = pm.HalfNormal("tau")
+            theta = pm.Normal("theta", 0, tau, shape=3) if centred else tau * pm.Normal("z", shape=3)
+            pm.Normal("y", theta, 1, observed=Y)
+        return pg.evidence(model, prior_scale=5)
+
+    one, other = hierarchical(True), hierarchical(False)
+    assert_near(one.log_evidence, np.hypot(one.se, other.se), other.log_evidence, 0.12)

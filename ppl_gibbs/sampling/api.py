@@ -23,8 +23,8 @@ from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density
 from ppl_gibbs.sampling.translate.draws import Labels, named_draws, numbers_per_draw, observations
 from ppl_gibbs.sampling.translate.graph import ModelGraph, shape_of, snapshot
 from ppl_gibbs.sampling.translate.prior import Prior
+from ppl_gibbs.sampling.translate.prior_scale import with_priors_scaled
 from ppl_gibbs.sampling.translate.reduction import reduced
-from ppl_gibbs.sampling.translate.scales import with_priors_scaled
 
 ROUTES = ("auto", "fitted", "prior")
 _DEFAULT_SECONDS = 60

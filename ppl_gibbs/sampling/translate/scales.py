@@ -1,15 +1,13 @@
 """Locations and scales of PyMC's distributions, read from their graphs."""
 
-import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
-from ppl_gibbs.errors import ModelError
 from ppl_gibbs.sampling.translate.graph import ModelGraph
 
 # In each of these families the scale is the last parameter, and any location the one before it.
 ON_THE_LINE = {"normal", "t", "laplace", "cauchy", "logistic"}
-_POSITIVE = {"halfnormal", "halfcauchy", "halfstudentt", "exponential", "gamma"}
+POSITIVE = {"halfnormal", "halfcauchy", "halfstudentt", "exponential", "gamma"}
 
 
 def family(rv: Variable) -> str | None:
@@ -31,7 +29,7 @@ def location_and_scale(graph: ModelGraph, name: str) -> tuple[Variable, Variable
     if (kind in ON_THE_LINE and transform is None) or (kind, transform) == ("lognormal", "log"):
         location, scale = parameters(rv)[-2:]
         return location, scale
-    if kind in _POSITIVE and transform == "log":
+    if kind in POSITIVE and transform == "log":
         return pt.log(parameters(rv)[-1]), pt.constant(1.0)
     if kind == "multivariate_normal" and transform is None:
         mean, covariance = parameters(rv)
@@ -39,23 +37,3 @@ def location_and_scale(graph: ModelGraph, name: str) -> tuple[Variable, Variable
     if (kind, transform) == ("ZeroSumNormal", "zerosum"):
         return pt.constant(0.0), pt.mean(parameters(rv)[0])
     return None
-
-
-def with_priors_scaled(graph: ModelGraph, factor: float) -> ModelGraph:
-    """Multiply the scale of every prior that has a fixed scale parameter."""
-    scalable = ON_THE_LINE | _POSITIVE | {"lognormal", "multivariate_normal"}
-    names = [
-        name
-        for name, rv in graph.latents.items()
-        if family(rv) in scalable and not graph.parents(parameters(rv)[-1:])
-    ]
-    if not names:
-        raise ModelError("No prior of this model has a fixed scale. Pass a function from a scale to a model.")
-    for name in names:
-        rv = graph.latents[name]
-        scale, inputs = parameters(rv)[-1], list(rv.owner.inputs)
-        position = max(i for i, given in enumerate(inputs) if given is scale)
-        inputs[position] = scale * np.float64(factor) ** (2 if family(rv) == "multivariate_normal" else 1)
-        scaled = rv.owner.clone_with_new_inputs(inputs, strict=False).outputs[rv.index]
-        graph = graph.substitute({rv: scaled})
-    return graph
