@@ -128,11 +128,19 @@ class Estimation:
         found_prior, normaliser, target_se = None, None, self.target_se
         if not prior.exact or density.graph.potentials_in("prior"):
             found_prior = survey(density, prior, WHOLE_PRIOR, self.rng, None)
-            normaliser = Estimator(found_prior, None, 0.6 * target_se, self.budget / 2, self.rng).automatic()
-            target_se = math.sqrt(target_se**2 - min(normaliser.se, 0.6 * target_se) ** 2)
+            normaliser = Estimator(found_prior, None, target_se / 2, self.budget / 2, self.rng).automatic()
+            target_se = math.sqrt(target_se**2 - min(normaliser.sampling_se, target_se / 2) ** 2)
 
         found = survey(density, prior, self.weights, self.rng, given)
-        estimator = Estimator(found, found_prior, target_se, self.budget, self.rng, replicates)
+        estimator = Estimator(
+            found,
+            found_prior,
+            target_se,
+            self.budget,
+            self.rng,
+            replicates,
+            bool(normaliser and normaliser.has_funnel),
+        )
         if route == "auto":
             estimate = estimator.automatic(None if given is None else given[::4])
             found = estimator.found
@@ -174,7 +182,7 @@ class Estimation:
         table: pd.DataFrame | None,
     ) -> Evidence:
         density, replicates = found.density, estimate.replicates
-        log_prior_mass, prior_se = (normaliser.log_z, normaliser.se) if normaliser else (0.0, 0.0)
+        log_prior_mass, prior_se = (normaliser.log_z, normaliser.sampling_se) if normaliser else (0.0, 0.0)
         log_z, se = estimate.log_z - log_prior_mass, math.hypot(estimate.se, prior_se)
         fit, fit_se = (found.power * replicates.summary[name] for name in ("likelihood", "likelihood_se"))
         rng, labels = self.rng.spawn(1)[0], self.labels

@@ -118,7 +118,7 @@ def test_a_run_survives_kills_interrupts_and_a_lost_worker(tmp_path):
     rng = np.random.default_rng(0)
     for how in [signal.SIGKILL] * 10 + [signal.SIGINT]:
         process = subprocess.Popen(
-            command, start_new_holding=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+            command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )
         goal = len(stored(tmp_path)) + rng.integers(1, 6)
         wait_for(lambda goal=goal: len(stored(tmp_path)) >= goal)

@@ -62,8 +62,11 @@ class Estimate:
 
     @property
     def se(self) -> float:
-        parts = [self.replicates.summary["se"], self.missed_mass, self.funnel_allowance]
-        return float(np.nan_to_num(np.linalg.norm(parts), nan=np.inf))
+        return float(np.hypot(self.sampling_se, self.funnel_allowance))
+
+    @property
+    def sampling_se(self) -> float:
+        return float(np.nan_to_num(np.hypot(self.replicates.summary["se"], self.missed_mass), nan=np.inf))
 
     @property
     def funnel_allowance(self) -> float:
@@ -83,6 +86,8 @@ class Estimator:
     """The count of the density's evaluations at which no more work is started."""
     rng: np.random.Generator
     fewest_replicates: int = 8
+    prior_has_funnel: bool = False
+    """A funnel in the prior lowers both integrals, so its allowance is counted once, in the evidence."""
 
     def __post_init__(self) -> None:
         self._density = self.found.density
@@ -300,24 +305,28 @@ class Estimator:
 
     def _to_target(self, estimate: Estimate) -> Estimate:
         replicates = estimate.replicates
+        estimate.has_funnel |= self.prior_has_funnel
+        target_se = (
+            self.target_se if self.found.power else np.hypot(self.target_se, estimate.funnel_allowance)
+        )
         cheap = self._cheap_seconds / (self._density.seconds * replicates.cost)
         while np.isfinite(estimate.se):
             done, se = len(replicates.parts), replicates.summary["se"]
-            needed = done * (estimate.se / self.target_se) ** 2
+            needed = done * (estimate.se / target_se) ** 2
             worthwhile = min(done * (se / (_CHEAP_FRACTION_OF_TARGET * self.target_se)) ** 2, cheap)
             if max(needed, worthwhile - 2) <= done:
                 break
             wanted = min(max(1.2 * needed, worthwhile, done + 2), 8 * done) - done
             extra = int(min(np.ceil(wanted), self._left // replicates.cost))
-            if extra < 1 or estimate.funnel_allowance > max(self.target_se, se):
+            if extra < 1 or estimate.funnel_allowance > max(target_se, se):
                 break
             replicates.extend(extra)
-        if estimate.funnel_allowance >= self.target_se:
+        if estimate.funnel_allowance >= target_se:
             estimate.reasons.append(
                 f"A funnel leaves an error of {_FUNNEL_ALLOWANCE} that more work cannot remove. Raise "
                 "`target_se` above that, or reparametrise the model."
             )
-        elif not estimate.se <= self.target_se:
+        elif not estimate.se <= target_se:
             estimate.reasons.append(
                 f"The budget ended with a standard error of {estimate.se:.2g}, above the target of "
                 f"{self.target_se:.2g}. Raise `budget` or `target_se`."
