@@ -124,12 +124,12 @@ def evidence(
         result = evidence(
             file.build(arguments), seed=seed, target_se=target_se, budget=budget, path=path, potentials=roles
         )
-        print(printable(repr(result)))
+        print(result)
         if runner.folder:
             from ppl_gibbs.model_reports import evidence_report
 
             runner.publish(evidence_report(result, file, arguments), {"evidence.nc": result.to_bytes()})
-            print(f"Report: {runner.folder.path / 'report.html'}")
+            print(printable(f"Report: {runner.folder.path / 'report.html'}"))
     raise typer.Exit(not result.reliable)
 
 
@@ -231,7 +231,8 @@ def predict(
     predictions = chosen.predict(
         read_table(table, sheet=sheet, encoding=encoding, decimal=decimal), level=level
     )
-    text = predictions.map(spreadsheet_safe).rename(columns=spreadsheet_safe).to_csv(index_label="row")
+    safe = predictions.map(spreadsheet_safe).rename(columns=spreadsheet_safe)
+    text = safe.to_csv(index_label="row", lineterminator="\n")
     if out:
         files.write(out, text)
     else:
@@ -254,7 +255,7 @@ def report(
 def _finish(result: "Report", out: Path | None) -> None:
     print(result)
     if out:
-        print(f"Report: {out / 'report.html'}")
+        print(printable(f"Report: {out / 'report.html'}"))
     raise typer.Exit(not result.ok)
 
 

@@ -45,6 +45,8 @@ def whole(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
-def require_format(found: object, supported: int, path: object) -> None:
-    if found != supported:
-        raise InputError(f"{path} has format {found}; this version of ppl-gibbs reads format {supported}.")
+def require_format(found: object, latest: int, path: object) -> None:
+    if found not in range(1, latest + 1):
+        raise InputError(
+            f"{path} has format {found}; this version of ppl-gibbs reads formats up to {latest}."
+        )

@@ -10,7 +10,7 @@ from ppl_gibbs.comparison import compare, prior_sensitivity
 from ppl_gibbs.errors import InputError, unknown
 from ppl_gibbs.jobs.fingerprint import versions
 from ppl_gibbs.jobs.runner import Runner
-from ppl_gibbs.problem.model_file import ModelFile
+from ppl_gibbs.problem.model_file import ModelFile, recorded
 from ppl_gibbs.report.panels import comparison_panel, path_panel, replicates_panel, sensitivity_panel
 from ppl_gibbs.report.record import Figure, Report, Section, Table, strict
 from ppl_gibbs.sampling.result import Evidence, with_error
@@ -58,7 +58,7 @@ def evidence_report(result: Evidence, file: ModelFile, settings: dict[str, Any])
         result.to_dict()
         | {name: result.log_partition, "reliable": result.reliable, "bic_plus": result.bic_plus}
     )
-    extras["settings"] = {"model": file.path.name} | settings | result.settings
+    extras["settings"] = recorded(settings, {"model": file.path.name} | result.settings)
     return Report(
         title=f"Evidence of {file.path.name}",
         ok=result.reliable,
@@ -118,7 +118,7 @@ def comparison_report(
             if potential.name in file.potentials:
                 potential.tag.role = file.potentials[potential.name]
     table = compare(models, runner=runner, **options)
-    ok, (best, second) = bool(table["reliable"].all()), table.index[:2]
+    ok, (best, second) = bool(table["ranking_reliable"].all()), table.index[:2]
     lead, lead_se = -table["log_bayes_factor"].iloc[1], table["log_bayes_factor_se"].iloc[1]
     verdict = (
         f"{best} leads {second} by {with_error(lead, lead_se)} nats, a Bayes factor of "
@@ -166,6 +166,12 @@ def comparison_report(
         curve = prior_sensitivity(models, scales, runner=runner, **options)
         winners = curve[curve["rank"] == 1]
         ok &= bool(curve["reliable"].all())
+        for name, notes in curve.groupby("model", sort=False)["notes"]:
+            summary += [
+                f"{name}, scaled: {note}"
+                for note in notes.unique()
+                if note not in ("", table.at[name, "notes"])
+            ]
         flipped = ", ".join(
             f"{row.model} at {row.scale:g}" for row in winners.itertuples() if row.model != best
         )
@@ -177,7 +183,7 @@ def comparison_report(
         sections.append(
             Section(
                 title="Dependence on the prior",
-                text="Every fixed scale parameter of each model's priors is multiplied by the same factor.",
+                text="Each model's priors are widened by the same factor, each effect once.",
                 figures=[
                     Figure(
                         name="prior-scale",
@@ -191,11 +197,11 @@ def comparison_report(
     return Report(
         title="Comparison of models",
         ok=ok,
-        verdict=verdict if ok else f"NOT RELIABLE, as an evidence is not. {verdict}",
+        verdict=verdict if ok else f"NOT RELIABLE; see the notes. {verdict}",
         summary=summary,
         headline=[Table.of(frame.iloc[:, :8])],
         sections=sections,
-        settings=settings | options,
+        settings=recorded(settings, options | ({"prior_scales": scales} if scales else {})),
         seeds={"evidence": options["seed"]},
         versions=versions(),
         timings=runner.seconds,

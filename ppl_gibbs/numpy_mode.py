@@ -5,6 +5,7 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
 
 @node_rewriter([pt.softplus])
@@ -22,4 +23,7 @@ NUMPY = (
     .including("local_check_parameter_to_ninf_switch")
     .excluding("fusion", "inplace", "BlasOpt", "cxx_only")
     .register((in2out(_vectorised_softplus), _LAST))
+)
+AS_WRITTEN = Mode("py", RewriteDatabaseQuery(include=["minimum_compile", "inline_ofg_expansion"])).register(
+    (in2out(_vectorised_softplus), _LAST)
 )

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,11 +11,12 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from ppl_gibbs import sweeps
-from ppl_gibbs.errors import InputError, whole
+from ppl_gibbs.errors import InputError, positive, whole
 from ppl_gibbs.exact.classical import ClassicalFit, classical_fit
 from ppl_gibbs.exact.gibbs import Conjugate, GibbsPosterior
 from ppl_gibbs.problem.features import RandomFeatures
 from ppl_gibbs.problem.prediction import Predictor, tails
+from ppl_gibbs.problem.priors import VariancePrior
 from ppl_gibbs.problem.specification import Specification
 
 if TYPE_CHECKING:
@@ -65,10 +67,24 @@ class Regression(Specification):
         """The same problem with only the first `width` features."""
         if whole("width", width) > self.p:
             raise InputError(f"width is {width}, but there are only {self.p} features.")
-        narrower = copy.copy(self)
-        narrower.__dict__.pop("conjugate", None)
-        narrower.features, narrower.p = self.features[:, :width], width
-        return narrower
+        return self._changed(
+            features=self.features[:, :width], p=width, feature_names=self.feature_names[:width]
+        )
+
+    def widened(self, prior_scale: float) -> Self:
+        """What `evidence`'s `prior_scale` makes of a problem that has a closed form."""
+        factor, noise = positive("prior_scale", prior_scale), self.conjugate.noise
+        if isinstance(noise, VariancePrior):
+            return self._changed(parameters={"noise_sd": replace(noise, scale=noise.scale * factor**2)})
+        return self._changed(
+            prior_sd=self.prior_sd * factor, intercept_sd=self.intercept_sd * factor, ridge=None
+        )
+
+    def _changed(self, **attributes: Any) -> Self:
+        changed = copy.copy(self)
+        changed.__dict__.pop("conjugate", None)
+        changed.__dict__.update(attributes)
+        return changed
 
     def sweep_widths(
         self,
@@ -112,9 +128,8 @@ class Regression(Specification):
             raise InputError("That result does not come from this problem's model.")
         flat = {name: np.concatenate(draws[name].values) for name in [*names, *unknowns]}
         parts = [flat[name][:, None] if name == "intercept" else flat[name] for name in names]
-        return Predictor(
-            self.likelihood, np.concatenate(parts, axis=1), {name: flat[name] for name in unknowns}
-        )
+        drawn = {name: flat[name] for name in unknowns}
+        return Predictor(self.likelihood, np.concatenate(parts, axis=1), drawn, self.vectors)
 
     def predict(
         self,
@@ -135,15 +150,18 @@ class Regression(Specification):
             lower, upper = map(predictive.ppf, tails(level))
             return pd.DataFrame({"mean": predictive.median(), "lower": lower, "upper": upper})
         design = self.design(self.checked_features(features))
-        fixed = {name: None if np.ndim(value) else value for name, value in self.fixed_parameters.items()}
+        for name in by_row.keys() & self.parameters.keys() - self.fixed_parameters.keys():
+            raise InputError(f"{name} has a prior, so it comes from the posterior and cannot be given here.")
+        fixed = {
+            name: None if name in self.by_row else value for name, value in self.fixed_parameters.items()
+        }
         fixed = self.checked_parameters(fixed | by_row, len(design))
         result = result or self.evidence(seed=seed)
         if self.classes:
-            table = pd.DataFrame(
-                self.predictor(result).probabilities(design, len(self.classes)), columns=self.classes
-            )
+            probabilities = self.predictor(result).probabilities(design, len(self.classes), fixed)
+            table = pd.DataFrame(probabilities, columns=self.classes)
         else:
-            table = self.predictor(result).summary(design, fixed, level, np.random.default_rng(seed))
+            table = self.predictor(result).summary(design, fixed, level, seed)
         return table if result.reliable else table.assign(reliable=False)
 
     def __repr__(self) -> str:

@@ -12,7 +12,8 @@ from ppl_gibbs.errors import InputError, positive, unknown
 from ppl_gibbs.exact import limits, widths
 from ppl_gibbs.exact.classical import nested_least_squares
 from ppl_gibbs.exact.free_energy import free_energy
-from ppl_gibbs.exact.gibbs import spectral_sums
+from ppl_gibbs.exact.gibbs import spectral_sums, sums_with_intercept
+from ppl_gibbs.exact.spectrum import Spectrum
 from ppl_gibbs.problem.features import RandomFeatures
 
 if TYPE_CHECKING:
@@ -68,21 +69,23 @@ def exact_widths(
     columns = {"p": p} | {name: values[int(problem.intercept) :] for name, values in columns.items()}
     if feature_map:
         columns["covariance_limit"] = covariance_limit(problem, p, beta, feature_map)
-        columns["bic_plus_asymptotic"] = (
-            columns["bic_plus"] - columns["covariance_term"] + columns["covariance_limit"]
-        )
+        columns["limit_applies"] = feature_map.could_have_made(problem.features)
+        asymptotic = columns["bic_plus"] - columns["covariance_term"] + columns["covariance_limit"]
+        columns["bic_plus_asymptotic"] = np.where(columns["limit_applies"], asymptotic, np.nan)
     return _table(columns, "p", beta == problem.n)
 
 
 def exact_grid(problem: "Regression", key: str, grid: ArrayLike, beta: float | None) -> pd.DataFrame:
     values = np.array([positive(key, value) for value in finite_array(key, grid, 1)])
     conjugate, n = problem.conjugate, problem.n
-    if key == "ridge" and problem.intercept:
-        raise InputError("sweep_ridge needs a problem without an intercept, whose prior does not follow λ.")
     betas = values if key == "beta" else np.full(len(values), n if beta is None else positive("beta", beta))
     kappa = (values * n if key == "ridge" else conjugate.penalty) * n / betas
-    spectrum = conjugate.spectrum
-    sums = spectral_sums(spectrum.singular**2, spectrum.projected, spectrum.outside, kappa[:, None])
+    if key == "ridge" and problem.intercept:
+        intercept_kappa = conjugate.penalty / conjugate.stretch[0] ** 2 * n / betas
+        sums = sums_with_intercept(Spectrum.of(problem.features, problem.y), kappa, intercept_kappa)
+    else:
+        spectrum = conjugate.spectrum
+        sums = spectral_sums(spectrum.singular**2, spectrum.projected, spectrum.outside, kappa[:, None])
     return _table(
         {key: values} | free_energy(sums, n, betas, conjugate.noise), key, key == "ridge" and betas[0] == n
     )

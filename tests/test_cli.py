@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from agreement import assert_right
 
@@ -61,10 +63,36 @@ def test_compare(run_cli, tmp_path):
         "--prior-scales",
         "0.5,2",
     ]
-    status, printed = run_cli(*arguments)
+    status, printed = run_cli(*arguments, "--workers", "2")
     assert (status, "eight_schools_pooled leads" in printed) == (0, True)
     assert "Reusing 4 of 4" in run_cli(*arguments)[1]
     assert len(json.loads((tmp_path / "out/results.json").read_text())["models"]) == 2
+
+
+def test_each_command_at_its_defaults(run_cli, tmp_path):
+    schools = MODELS / "eight_schools.py"
+    assert run_cli("evidence", schools)[0] == 0
+    assert run_cli("compare", schools, MODELS / "eight_schools_pooled.py")[0] == 0
+    x = np.random.default_rng(0).normal(size=(2, 60))
+    pd.DataFrame({"x": x[0], "y": 2 * x[0] + x[1]}).to_csv("table.csv", index=False)
+    assert "Chosen for 'y': linear" in run_cli("select", "table.csv", "--target", "y")[1]
+    assert len(run_cli("predict", "ppl-gibbs-report", "table.csv")[1].splitlines()) == 61
+    assert run_cli("report", "ppl-gibbs-report")[0] == 0
+
+
+def test_the_arguments_of_build_are_recorded_as_they_were_given(run_cli, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "import datetime, pymc as pm\n"
+        "def build(prior_scale=1, seed=0):\n"
+        "    with pm.Model(coords={'day': [datetime.date(2024, 1, 1)]}) as model:\n"
+        "        pm.Normal('y', pm.Normal('t', 0, prior_scale, dims='day'), observed=[seed])\n"
+        "    return model\n"
+    )
+    assert (
+        run_cli("evidence", "model.py", "--set", "prior_scale=10", "--set", "seed=7", "--out", "out")[0] == 0
+    )
+    settings = json.loads((tmp_path / "out/results.json").read_text())["settings"]
+    assert (settings["prior_scale"], settings["seed"], settings["ppl-gibbs seed"]) == (10, 7, 0)
 
 
 def test_validating_a_model_file_catches_a_wrong_answer(run_cli, tmp_path):

@@ -2,13 +2,15 @@
 
 import logging
 import time
-import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.checks.runs import as_record, estimate, mean_with_error, moment_scores, nuts_record
+from ppl_gibbs.cores import ignoring_warnings
 from ppl_gibbs.exact import limits
 from ppl_gibbs.problem.experiment import Experiment
 from ppl_gibbs.regression import Regression
@@ -112,15 +114,24 @@ def covariance_errors(n: int, ridge: float, seed: int) -> Array:
     return np.array(errors)
 
 
+@contextmanager
+def _silenced(logger: logging.Logger) -> Iterator[None]:
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
 def beside_stock_smc(problem: Regression, seed: int) -> dict[str, Any]:
     import pymc as pm
 
     from ppl_gibbs.sampling.api import evidence
 
     model, truth = problem.model(), problem.exact().log_evidence
-    logging.getLogger("pymc").setLevel(logging.ERROR)
     start = time.perf_counter()
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings(), _silenced(logging.getLogger("pymc")):
         tree = pm.sample_smc(
             model=model,
             chains=2,

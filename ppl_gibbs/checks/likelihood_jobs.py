@@ -9,7 +9,7 @@ from ppl_gibbs.arrays import Array
 from ppl_gibbs.checks.runs import as_record, estimate, mean_with_error, moment_scores, nuts_record
 from ppl_gibbs.exact.quadrature import quadrature
 from ppl_gibbs.problem.likelihoods import Likelihood
-from ppl_gibbs.problem.priors import is_prior
+from ppl_gibbs.problem.priors import is_prior, typical
 from ppl_gibbs.regression import Regression
 
 PRIOR_SD, LATENT_SD, _INTERCEPT_SD, _CLASSES = 0.3, 1.5, 1.0, 3
@@ -22,10 +22,13 @@ def simulated(
     likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator
 ) -> tuple[Regression, Array]:
     """A problem drawn from its own prior and likelihood, and the weights that made it."""
-    parameters: dict[str, Any] = {
-        name: _TYPICAL.get(name, 1.0) if value is None or is_prior(value) else value
+    given = {
+        name: _TYPICAL.get(name, 1.0) if value is None else value
         for name, value in likelihood.parameters.items()
     }
+    parameters = typical(
+        {name: _TYPICAL.get(name, value) if is_prior(value) else value for name, value in given.items()}
+    )
     per_class = (_CLASSES,) if likelihood.per_class else ()
     weights = rng.normal(0, PRIOR_SD, (features.shape[1], *per_class))
     eta = features @ weights + intercept * rng.normal(0, _INTERCEPT_SD)
@@ -57,8 +60,8 @@ def nuts_job(problem: Regression, seed: int) -> dict[str, Any]:
     def quantities(posterior: Any) -> Array:
         eta = np.moveaxis(np.tensordot(problem.features, posterior["w"].values, (1, 2)), 0, 2)
         eta = eta + posterior["intercept"].values[..., None] if problem.intercept else eta
-        y = np.broadcast_to(problem.responses, eta.shape[:3])
-        fit = problem.likelihood.evaluate(eta, y, **problem.parameters).sum(axis=2)
+        fit = problem.likelihood.evaluate(np.concatenate(eta), problem.responses, problem.parameters)
+        fit = fit.sum(axis=1).reshape(eta.shape[:2])
         return np.dstack([eta.reshape(*eta.shape[:2], -1), fit])
 
     run = run_nuts(problem.model(), seed, quantities)
@@ -82,9 +85,7 @@ def calibration_job(
         result = problem.evidence(seed=seed + index, route="fitted")
         draws = np.concatenate([truth[None], problem.predictor(result).coefficients[::8]])
         eta = np.moveaxis(np.tensordot(problem.features, draws, (1, 1)), 0, 1)
-        fit = problem.likelihood.evaluate(
-            eta, np.broadcast_to(problem.responses, eta.shape[:2]), **problem.parameters
-        )
+        fit = problem.likelihood.evaluate(eta, problem.responses, problem.parameters)
         flat = draws.reshape(len(draws), -1)
         statistics = np.column_stack([flat[:, 0], np.sum(flat**2, axis=1), fit.sum(axis=1)])
         ranks.append((np.sum(statistics[1:] < statistics[0], axis=0) + rng.random(3)) / len(draws))

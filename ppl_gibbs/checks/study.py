@@ -7,7 +7,7 @@ from typing import Any
 from ppl_gibbs.checks.settings import DefaultSettings, LikelihoodSettings, PaperSettings, Settings
 from ppl_gibbs.errors import InputError, positive, unknown, whole
 from ppl_gibbs.jobs.runner import Runner
-from ppl_gibbs.problem.model_file import ModelFile
+from ppl_gibbs.problem.model_file import ModelFile, recorded
 from ppl_gibbs.regression import Regression
 from ppl_gibbs.report.record import Report
 
@@ -84,7 +84,7 @@ def _model_suite(what: Any, settings: dict[str, Any]) -> Any:
     return ModelSuite(
         f"Validation of {file.path.name}",
         seed,
-        {"model": file.path.name, "seed": seed} | settings,
+        recorded(settings, {"model": file.path.name, "seed": seed}),
         model=file.build(settings),
         potentials=file.potentials | potentials,
         known=file.known_answer(settings),

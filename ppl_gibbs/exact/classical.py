@@ -79,8 +79,12 @@ def classical_fit(problem: Specification) -> ClassicalFit:
             problem.n, int(fits.k[-1]), best, float(fits.rss[-1]), saturated * bool(np.isnan(best))
         )
     basis, _ = nested_basis(problem.design(problem.features))
-    unknowns = [name for name, value in problem.parameters.items() if is_prior(value)]
-    k = basis.shape[1] * max(len(problem.classes) - 1, 1) + len(unknowns)
+    unknowns = {
+        name: problem.typical_parameters[name]
+        for name, value in problem.parameters.items()
+        if is_prior(value)
+    }
+    k = basis.shape[1] * max(len(problem.classes) - 1, 1) + sum(map(np.size, unknowns.values()))
     if basis.shape[1] == problem.n:
         return ClassicalFit(problem.n, k, np.nan, undefined=saturated)
     best = _maximum_likelihood(problem, basis * np.sqrt(problem.n), unknowns, k)
@@ -88,29 +92,30 @@ def classical_fit(problem: Specification) -> ClassicalFit:
     return ClassicalFit(problem.n, k, best, undefined=reason)
 
 
-def _maximum_likelihood(problem: Specification, basis: Array, unknowns: list[str], size: int) -> float:
+def _maximum_likelihood(problem: Specification, basis: Array, unknowns: dict[str, Any], size: int) -> float:
     import pytensor.tensor as pt
 
     likelihood, free = problem.likelihood, pt.vector(shape=(size,))
-    weights = free[len(unknowns) :]
+    start, found, used = np.zeros(size), {}, 0
+    for name, value in unknowns.items():
+        part, is_positive = slice(used, used := used + np.size(value)), name in likelihood.positive
+        start[part] = np.ravel(np.log(value) if is_positive else value)
+        found[name] = (pt.exp(free[part]) if is_positive else free[part]).reshape(np.shape(value))
+    weights = free[used:]
     if problem.classes:
         others = pt.dot(basis, weights.reshape((basis.shape[1], len(problem.classes) - 1)))
         eta = pt.concatenate([np.zeros((problem.n, 1)), others], axis=1)
     else:
         eta = pt.dot(basis, weights)
-    found = {
-        name: pt.exp(free[i]) if name in likelihood.positive else free[i] for i, name in enumerate(unknowns)
-    }
     parameters = problem.fixed_parameters | found
     loss = -likelihood.log_density(eta, problem.responses, **parameters).mean()
     objective = interpreted([free], [loss, pt.grad(loss, free)])
-    start = np.zeros(size)
     if problem.responses.dtype == float:
-        start[len(unknowns) :] = problem.y @ basis / problem.n
+        start[used:] = problem.y @ basis / problem.n
     options = {"ftol": 1e-15, "gtol": 1e-10, "maxiter": 2000}
     with np.errstate(all="ignore"):
         result = scipy.optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
         # At a true maximum, doubling the weights costs something; with separable classes it only gains.
-        doubled = objective(np.concatenate([result.x[: len(unknowns)], 2 * result.x[len(unknowns) :]]))[0]
+        doubled = objective(np.concatenate([result.x[:used], 2 * result.x[used:]]))[0]
     runs_off = np.abs(result.x).max() > 5 and doubled <= result.fun + 1e-12
     return np.nan if runs_off or not np.isfinite(result.fun) else float(-result.fun * problem.n)

@@ -53,9 +53,29 @@ def spectral_sums(squares: Array, projected: Array, outside: Array, kappa: Any) 
     return Sums(
         h.sum(axis=-1),
         psi(h, complement).sum(axis=-1),
-        outside @ outside + np.sum((complement * projected) ** 2, axis=-1),
+        np.sum(outside**2, axis=-1) + np.sum((complement * projected) ** 2, axis=-1),
         np.sum(h * complement * projected**2, axis=-1),
     )
+
+
+def sums_with_intercept(spectrum: Spectrum, kappa: Array, intercept_kappa: Array) -> Sums:
+    """For each κ, with a column of ones that has a penalty of its own: a rank-one update of K = I + BBᵀ/κ."""
+    squares, ones = spectrum.singular**2, spectrum.left.sum(axis=0)
+    ones_outside = (1 - spectrum.left @ ones) * (len(spectrum.y) > len(squares))
+    complement, unfitted = kappa[:, None] / (squares + kappa[:, None]), ones_outside @ ones_outside
+    information = unfitted + complement @ ones**2
+    precision = intercept_kappa + information
+    intercept = (ones_outside @ spectrum.outside + complement @ (ones * spectrum.projected)) / precision
+    projected, outside = (
+        of_y - np.outer(intercept, of_ones)
+        for of_y, of_ones in [(spectrum.projected, ones), (spectrum.outside, ones_outside)]
+    )
+    sums, dof = (
+        spectral_sums(squares, projected, outside, kappa[:, None]),
+        (unfitted + complement**2 @ ones**2) / precision,
+    )
+    spread = sums.spread + np.log1p(information / intercept_kappa) - dof
+    return Sums(sums.dof + dof, spread, sums.misfit, sums.size + intercept_kappa * intercept**2)
 
 
 class GibbsPosterior:

@@ -60,7 +60,7 @@ def _over_the_line(
     kernel = step * stats.norm.pdf(step * np.arange(-half, half + 1), 0, sd)
     eta = step * np.arange(-half - len(shifts) // 2, half + len(shifts) // 2 + 1)
     log_likelihood = problem.likelihood.evaluate(
-        np.tile(eta[:, None], problem.n), problem.responses, **problem.parameters
+        np.tile(eta[:, None], problem.n), problem.responses, problem.parameters
     )
     peak = power * log_likelihood.max(axis=0)
     likelihood = np.exp(power * log_likelihood - peak)
@@ -95,7 +95,12 @@ def _over_classes(
     axis = np.linspace(-7 * sd, 7 * sd, points // 100)
     eta = np.stack(np.meshgrid(*[axis] * size), axis=-1).reshape(-1, size)
     log_prior = np.sum(stats.norm.logpdf(eta, 0, sd) + np.log(axis[1] - axis[0]), axis=1)
-    log_likelihood = np.stack([problem.likelihood.evaluate(eta, np.full(len(eta), c)) for c in range(size)])
+    log_likelihood = np.vstack(
+        [
+            problem.likelihood.evaluate(eta[None], np.full(len(eta), c), problem.parameters)
+            for c in range(size)
+        ]
+    )
     log_masses = logsumexp(log_prior + power * log_likelihood, axis=1)
     weights, rows = np.exp(log_prior + power * log_likelihood - log_masses[:, None]), problem.y.astype(int)
     mean, fit = weights @ eta, np.sum(weights * log_likelihood, axis=1)

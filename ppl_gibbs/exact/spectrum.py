@@ -27,7 +27,7 @@ class Spectrum:
         """Works from B itself: its Gram matrix would square the condition number."""
         n, p = features.shape
         norms = np.linalg.norm(features, axis=0)
-        is_graded = norms.max() > 1e3 * norms[norms > 0].min(initial=np.inf)
+        is_graded = norms.max(initial=0) > 1e3 * norms[norms > 0].min(initial=np.inf)
         tall = features if n >= p else features.T
         first, singular, second = _jacobi_svd(tall) if is_graded else _plain_svd(tall)
         left, right = (first, second) if n >= p else (second, first)

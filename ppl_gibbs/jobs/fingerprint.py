@@ -2,14 +2,17 @@
 
 import dataclasses
 import hashlib
-import uuid
+import itertools
 from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import numpy as np
+
+from ppl_gibbs.graph_key import Opaque, array_parts, digest, graph_key
 
 _LIBRARIES = ("ppl-gibbs", "pymc", "pytensor", "arviz", "jax", "nutpie", "numpy", "scipy")
 
@@ -28,21 +31,20 @@ def _code() -> bytes:
     ).digest()
 
 
-def fingerprint(value: Any) -> str:
-    digest = hashlib.sha256(_code())
-    for part in _parts(value):
-        digest.update(len(part).to_bytes(8) + part)
-    return digest.hexdigest()
+def fingerprint(value: Any) -> str | None:
+    """None for what cannot be inspected: computing again is better than reusing a stale result."""
+    try:
+        return digest(itertools.chain([_code()], _parts(value)))
+    except Opaque:
+        return None
 
 
 def _parts(value: Any) -> Iterator[bytes]:
-    kind = type(value)
-    yield kind.__name__.encode()
-    if value is None or isinstance(value, str | int | float | np.generic | Path):
+    yield type(value).__name__.encode()
+    if value is None or isinstance(value, str | int | float | range | np.generic | Path):
         yield repr(value).encode()
-    elif isinstance(value, np.ndarray) and value.dtype != object:
-        yield repr((value.dtype, value.shape)).encode()
-        yield hashlib.sha256(np.ascontiguousarray(value).data).digest()
+    elif isinstance(value, np.ndarray):
+        yield from array_parts(value)
     elif isinstance(value, list | tuple | Mapping):
         yield str(len(value)).encode()
         for item in value.items() if isinstance(value, Mapping) else value:
@@ -52,54 +54,19 @@ def _parts(value: Any) -> Iterator[bytes]:
     elif hasattr(value, "model_dump") or dataclasses.is_dataclass(value):
         yield from _parts(vars(value))
     elif hasattr(value, "free_RVs"):
-        tags = [
-            (v.name, [getattr(v.tag, key, None) for key in ("role", "beta", "is_loss")])
-            for v in value.named_vars.values()
-        ]
+        tags = {
+            name: [getattr(variable.tag, key, None) for key in ("role", "beta", "is_loss")]
+            for name, variable in value.named_vars.items()
+        }
         yield from _parts(tags)
-        yield from _graph_parts([*value.logp(sum=False), *value.basic_RVs])
+        yield graph_key(value.value_vars, [*value.logp(sum=False), *value.basic_RVs]).encode()
     elif hasattr(value, "owner"):
-        yield from _graph_parts([value])
+        yield graph_key([], [value]).encode()
     elif (
-        callable(value)
-        and getattr(value, "__module__", "").startswith("ppl_gibbs.")
+        isinstance(value, FunctionType)
+        and value.__module__.startswith("ppl_gibbs.")
         and not value.__closure__
     ):
         yield f"{value.__module__}.{value.__qualname__}:{value.__code__.co_firstlineno}".encode()
     else:
-        yield _never_equal()
-
-
-def _graph_parts(outputs: list[Any]) -> Iterator[bytes]:
-    from pytensor.graph.traversal import toposort
-
-    index: dict[Any, int] = {}
-
-    def describe(variable: Any) -> Iterator[bytes]:
-        if variable not in index:
-            index[variable] = len(index)
-            yield str(variable.type).encode()
-            data = (
-                variable.get_value(borrow=True)
-                if hasattr(variable, "get_value")
-                else getattr(variable, "data", None)
-            )
-            if not isinstance(data, np.random.Generator):
-                yield from _parts(data)
-        yield str(index[variable]).encode()
-
-    for node in toposort(outputs):
-        is_library = type(node.op).__module__.split(".")[0] in ("pytensor", "pymc", "abc")
-        wraps_code = type(node.op).__name__ in ("JAXOp", "FromFunctionOp")
-        yield str(node.op).encode() if is_library and not wraps_code else _never_equal()
-        if hasattr(node.op, "inner_outputs"):
-            yield from _graph_parts(list(node.op.inner_outputs))
-        for variable in [*node.inputs, *node.outputs]:
-            yield from describe(variable)
-    for variable in outputs:
-        yield from describe(variable)
-
-
-def _never_equal() -> bytes:
-    """For what cannot be inspected: computing again is better than reusing a stale result."""
-    return uuid.uuid4().bytes
+        raise Opaque

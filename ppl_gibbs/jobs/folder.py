@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,9 @@ class Folder:
         self._own = self.path / ".ppl-gibbs"
 
     @contextmanager
-    def opened(self, say: Callable[[str], None] = print) -> Iterator["Folder"]:
+    def opened(
+        self, say: Callable[[str], None] = print, to_write: Sequence[str] = _MAIN_FILES
+    ) -> Iterator["Folder"]:
         """Take the folder for one run. A second run waits, and then finds the first one's results."""
         for name in ("jobs", "written"):
             (self._own / name).mkdir(parents=True, exist_ok=True)
@@ -34,25 +37,28 @@ class Folder:
             say(f"Another run is using {self.path}; waiting for it to end.")
             lock.acquire()
         try:
-            for name in _MAIN_FILES:
+            for name in to_write:
                 self.require_ours(name)
             yield self
         finally:
             lock.release()
 
-    def require_ours(self, name: str) -> None:
+    def require_ours(self, name: str, replacement: bytes | None = None) -> None:
+        """A copy of a folder may lack the marks. Its files are ours if they say what the new ones say."""
         path = self.path / name
-        if path.is_symlink() or (
-            path.exists() and not (path.is_file() and self._mark(path.read_bytes()).exists())
-        ):
+        content = path.read_bytes() if path.is_file() and not path.is_symlink() else None
+        is_ours = content is not None and (
+            self._mark(content).exists() or (replacement and _words(content) == _words(replacement))
+        )
+        if not is_ours and (path.exists() or path.is_symlink()):
             raise InputError(
                 f"{path} was not written by ppl-gibbs, or has been edited, so it is left alone. "
                 "Move it, or choose another output folder."
             )
 
     def write(self, contents: dict[str, bytes]) -> None:
-        for name in contents:
-            self.require_ours(name)
+        for name, content in contents.items():
+            self.require_ours(name, content)
         for name, content in contents.items():
             # Marked first, so that a run killed in between still knows the file for its own.
             self._mark(content).touch()
@@ -75,6 +81,11 @@ class Folder:
 
     def _job(self, key: str) -> Path:
         return self._own / "jobs" / f"{key}.json"
+
+
+def _words(content: bytes) -> list[bytes]:
+    """Without what differs from one machine to another: line ends, and the pixels of a page's pictures."""
+    return re.sub(rb"data:image/png;base64,[\w+/=]*", b"", content).splitlines()
 
 
 def _checksum(key: str, text: str) -> str:

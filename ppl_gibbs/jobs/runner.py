@@ -3,7 +3,6 @@
 import hashlib
 import json
 import time
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
@@ -12,15 +11,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
 from joblib.externals.loky import ProcessPoolExecutor
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ppl_gibbs.cores import available_cores, limited_cores, one_blas_thread
+from ppl_gibbs.cores import available_cores, ignoring_warnings, limited_cores, one_blas_thread
 from ppl_gibbs.errors import InputError, JobsFailed, whole
 from ppl_gibbs.jobs.fingerprint import fingerprint
 from ppl_gibbs.jobs.folder import Folder
+from ppl_gibbs.jobs.packing import CannotTravel, pack, unpack
 
 if TYPE_CHECKING:
     from ppl_gibbs.report.record import Report
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
 # Starting a worker costs seconds, and a single evidence already uses every core.
 _FEWEST_FOR_A_POOL = 5
 _CONNECT_SECONDS = 10
-# The pool replaces a worker whose memory has grown, which loses nothing.
-warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
 # XLA sizes its thread pool by NPROC.
 _ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "NPROC"], "1"
@@ -59,7 +56,7 @@ def _execute(job: Job, cores: int) -> str:
 
 
 def _execute_packed(job: bytes) -> str:
-    return _execute(cloudpickle.loads(job), 1)
+    return _execute(unpack(job), 1)
 
 
 def _plain(value: Any) -> Any:
@@ -89,11 +86,15 @@ class Runner:
     ):
         self.folder = None if out is None else Folder(out)
         self.workers = None if workers is None else whole("workers", workers)
+        if workers is not None and scheduler is not None:
+            raise InputError(
+                "Give workers or a scheduler, not both: the scheduler's cluster has its own workers."
+            )
         self.scheduler = scheduler
         self.seconds: dict[str, float] = {}
         """How long each job took when it was computed."""
         self.computed: list[str] = []
-        self._console = Console(stderr=True, quiet=not progress, markup=False, highlight=False)
+        self._console = Console(stderr=True, quiet=not progress, markup=False, highlight=False, emoji=False)
         self._holding: ExitStack | None = None
         self._pool: Any = None
 
@@ -118,14 +119,14 @@ class Runner:
             raise InputError("Two jobs have the same name.")
         with self.held():
             keys = {job.name: fingerprint([job.function, job.arguments]) for job in jobs if self.folder}
-            texts = {name: self.folder.stored(key) for name, key in keys.items() if self.folder}
+            texts = {name: self.folder.stored(key) for name, key in keys.items() if self.folder and key}
             missing = [job for job in jobs if not texts.get(job.name)]
             failures: dict[str, BaseException] = {}
             with self._progress(len(jobs), len(jobs) - len(missing)) as advance:
                 for job, outcome in self._outcomes(missing):
                     if isinstance(outcome, str):
-                        if self.folder:
-                            self.folder.store(keys[job.name], outcome)
+                        if self.folder and (key := keys[job.name]):
+                            self.folder.store(key, outcome)
                         texts[job.name] = outcome
                         self.computed.append(job.name)
                     else:
@@ -151,16 +152,25 @@ class Runner:
 
     def _outcomes(self, jobs: list[Job]) -> Iterator[tuple[Job, str | BaseException]]:
         workers = self.workers or (available_cores() if self._pool or len(jobs) >= _FEWEST_FOR_A_POOL else 1)
-        if jobs and self.scheduler is not None:
-            yield from self._on_dask(jobs)
-        elif workers > 1:
-            yield from self._on_processes(jobs, workers)
-        else:
-            for job in jobs:
-                try:
-                    yield job, _execute(job, self.workers or available_cores())
-                except Exception as error:
-                    yield job, error
+        here = jobs
+        if jobs and (self.scheduler is not None or workers > 1):
+            here = []
+            # The pool replaces a worker whose memory has grown, which loses nothing.
+            with ignoring_warnings("A worker stopped while some jobs were given"):
+                away = self._on_processes(jobs, workers) if self.scheduler is None else self._on_dask(jobs)
+                for job, outcome in away:
+                    if isinstance(outcome, CannotTravel):
+                        self._console.print(
+                            f"{job.name} cannot be sent to a worker ({outcome}); it runs here."
+                        )
+                        here.append(job)
+                    else:
+                        yield job, outcome
+        for job in here:
+            try:
+                yield job, _execute(job, self.workers or available_cores())
+            except Exception as error:
+                yield job, error
 
     def _on_processes(self, jobs: list[Job], workers: int, *, retry: bool = True) -> Iterator[Any]:
         """No more are handed over than can run, so that a dead worker points to few suspects."""
@@ -172,8 +182,10 @@ class Runner:
                     self._pool = self._pool or ProcessPoolExecutor(
                         min(workers, len(jobs)), timeout=30, env=_ONE_THREAD
                     )
-                    running[self._pool.submit(_execute, waiting[0], 1)] = waiting[0]
+                    running[self._pool.submit(_execute_packed, pack(waiting[0]))] = waiting[0]
                     waiting.popleft()
+            except CannotTravel as reason:
+                yield waiting.popleft(), reason
             except BrokenExecutor:
                 wait(running)
                 self._stop_pool()
@@ -215,10 +227,13 @@ class Runner:
             ) as error:
                 raise InputError(f"Cannot use the Dask scheduler {self.scheduler}: {error}") from error
             # As plain bytes: Dask would search the data for tasks, and hand back arrays that are not aligned.
-            futures = {
-                client.submit(_execute_packed, cloudpickle.dumps(job), pure=False): job for job in jobs
-            }
+            futures: dict[Any, Job] = {}
             stack.callback(lambda: [future.release() for future in futures])
+            for job in jobs:
+                try:
+                    futures[client.submit(_execute_packed, pack(job), pure=False)] = job
+                except CannotTravel as reason:
+                    yield job, reason
             for future in distributed.as_completed(futures):
                 try:
                     yield futures[future], future.result()

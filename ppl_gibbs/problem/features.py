@@ -1,5 +1,6 @@
 """Random features B = f(XF/√d)."""
 
+import copy
 from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
@@ -19,6 +20,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "sigmoid": expit,
     "tanh": np.tanh,
 }
+# With so many simulations, normal summaries pass this many standard deviations once in 10,000 times.
+_SIMULATIONS, _MOST_DEVIATIONS, _TESTED_SIDE = 16, 6.0, 128
 
 
 class Moments(NamedTuple):
@@ -88,3 +91,24 @@ class RandomFeatures:
             inputs @ (self.weights / np.sqrt(self.d)) + self.offsets
         )
         return (features - self._raw.mean) / np.sqrt(self._raw.variance) if self.standardise else features
+
+    def could_have_made(self, features: Array) -> bool:
+        """Whether the leading features are as the limits assume: of standard normal inputs, with no offsets.
+
+        Their mean, their spread, and how far they are correlated are held against simulations.
+        """
+        if features.shape[1] > self.width:
+            raise InputError(
+                f"There are {features.shape[1]} features, but feature_map makes only {self.width}."
+            )
+        seen, rng = features[:_TESTED_SIDE, :_TESTED_SIDE], np.random.default_rng(0)
+        ideal = copy.copy(self)
+        ideal.weights, ideal.offsets = self.weights[:, : seen.shape[1]], np.zeros(seen.shape[1])
+
+        def summary(table: Array) -> list[float]:
+            return [table.mean(), *np.log([table.var(), np.mean((table @ table.T) ** 2)])]
+
+        simulated = [summary(ideal(rng.standard_normal((len(seen), self.d)))) for _ in range(_SIMULATIONS)]
+        with np.errstate(divide="ignore"):
+            distance = np.abs(summary(seen) - np.mean(simulated, axis=0))
+        return bool(np.all(distance <= _MOST_DEVIATIONS * np.std(simulated, axis=0, ddof=1)))

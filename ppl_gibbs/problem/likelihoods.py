@@ -9,6 +9,8 @@ import numpy as np
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.errors import InputError, unknown
 
+type Parameters = Mapping[str, Any]
+
 
 @dataclass(frozen=True)
 class Likelihood:
@@ -17,7 +19,7 @@ class Likelihood:
     distribution(eta, **parameters) returns an unnamed PyMC distribution, such as `pm.Gumbel.dist(eta, 1)`.
     loss(eta, y, **parameters) returns a PyTensor expression with one loss for each row.
     `parameters` maps each further argument to its default, or to None if it must be given. A value is a
-    number, an array with one for each row, or a prior.
+    number, an array with one for each row, an array of another length that all rows share, or a prior.
     """
 
     name: str
@@ -38,51 +40,70 @@ class Likelihood:
     def log_density(self, eta: Any, y: Any, **parameters: Any) -> Any:
         """The symbolic pointwise log likelihood, or minus the loss."""
         if self.loss:
-            return -self.loss(eta, y, **parameters)
-        assert self.distribution
-        return pm.logp(self.distribution(eta, **parameters), y, warn_rvs=False)
+            return -self._called(self.loss, eta, y, **parameters)
+        return pm.logp(self._called(self.distribution, eta, **parameters), y, warn_rvs=False)
+
+    def _called(self, function: Any, eta: Any, *y: Any, **parameters: Any) -> Any:
+        import pytensor.tensor as pt
+
+        try:
+            result = function(eta, *map(pt.as_tensor, y), **parameters)
+            if not isinstance(result, pt.TensorVariable):
+                raise TypeError(f"it returned {type(result).__name__}")
+        except Exception as error:
+            raise InputError(
+                f"The likelihood {self.name!r} failed ({type(error).__name__}: {error}). Its arguments are "
+                "symbolic, so use pm.math or pytensor.tensor, such as pm.math.where for np.where, and no "
+                "`if`. An array parameter needs a value for each row, unless all rows share it."
+            ) from error
+        if result.ndim != eta.ndim - self.per_class:
+            raise InputError(f"The likelihood {self.name!r} must give one value for each row, not a sum.")
+        return result
 
     def identity(self) -> Any:
         """What the functions compute, which their names would not tell."""
         import pytensor.tensor as pt
 
+        from ppl_gibbs.graph_key import Opaque, graph_key
+
         parameters = {name: pt.scalar() for name in self.parameters}
-        eta, y = (
-            pt.matrix() if self.per_class else pt.vector(),
-            pt.lvector() if self.per_class else pt.vector(),
+        eta, y = (pt.matrix(), pt.lvector()) if self.per_class else (pt.vector(), pt.vector())
+        try:
+            key = graph_key([eta, y, *parameters.values()], [self.log_density(eta, y, **parameters)])
+        except InputError as error:
+            raise Opaque from error
+        return self.name, dict(self.parameters), self.simulate, key
+
+    def evaluate(self, eta: Array, y: Array, fixed: Parameters, drawn: Parameters | None = None) -> Array:
+        """`log_density` in NumPy. η is (draw, row[, class]); `drawn` parameters have a value a draw."""
+        evaluate = batched_over_draws(
+            lambda eta, **given: [self.log_density(eta, y, **fixed, **given)], eta, drawn or {}
         )
-        return self.name, dict(self.parameters), self.log_density(eta, y, **parameters)
-
-    def evaluate(self, eta: Array, y: Array, **parameters: Any) -> Array:
-        """`log_density` for NumPy arrays that broadcast together."""
-        import pytensor.tensor as pt
-
-        given = {name: pt.as_tensor(np.asarray(value, float)) for name, value in parameters.items()}
-        return self._run(lambda eta: self.log_density(eta, pt.as_tensor(y), **given), eta)
+        return evaluate(len(eta), np.random.default_rng(0), eta, *(drawn or {}).values())[0]
 
     def draw(self, eta: Array, rng: np.random.Generator, **parameters: Any) -> Array:
-        """A response for each η."""
+        """A response for each row of η."""
         if self.simulate:
             return self.simulate(eta, rng)
-        if not (distribution := self.distribution):
+        if not self.distribution:
             raise InputError(
                 f"The loss {self.name!r} has no distribution to draw responses from; give simulate=."
             )
-        return self._run(lambda eta: distribution(eta, **parameters), eta, rng)
+        return interpreted([], self._called(self.distribution, pm.math.as_tensor(eta), **parameters), rng)()
 
-    def is_discrete(self, **parameters: Any) -> bool:
-        import pytensor.tensor as pt
+    def is_discrete(self, rows: int, **parameters: Any) -> bool:
+        eta = pm.math.zeros((rows, 2) if self.per_class else (rows,))
+        return bool(self.distribution and "int" in self._called(self.distribution, eta, **parameters).dtype)
 
-        eta = pt.zeros((1, 2) if self.per_class else (1,))
-        return bool(self.distribution and "int" in self.distribution(eta, **parameters).dtype)
 
-    @staticmethod
-    def _run(expression: Callable[[Any], Any], eta: Array, rng: np.random.Generator | None = None) -> Array:
-        import pytensor.tensor as pt
+def batched_over_draws(expressions: Callable[..., list[Any]], eta: Array, drawn: Parameters) -> Any:
+    """The user's functions see one draw, whose shapes are those of the model."""
+    import pytensor.tensor as pt
 
-        symbol = pt.tensor(shape=np.shape(eta), dtype="float64")
-        with np.errstate(all="ignore"):
-            return interpreted([symbol], expression(symbol), rng)(np.asarray(eta, float))
+    from ppl_gibbs.batches import Batched
+
+    symbols = [pt.tensor(shape=np.shape(values)[1:], dtype="float64") for values in (eta, *drawn.values())]
+    return Batched(expressions(symbols[0], **dict(zip(drawn, symbols[1:], strict=True))), symbols)
 
 
 def interpreted(
@@ -103,7 +124,7 @@ def interpreted(
 
 
 def resolve(likelihood: "str | Likelihood", link: str | None = None) -> Likelihood:
-    if isinstance(likelihood, Likelihood):
+    if isinstance(likelihood, Likelihood) and not link:
         return likelihood
     name = str(likelihood).lower().replace("-", "_")
     if link not in (None, "logit", "probit") or (link and name not in ("bernoulli", "binomial")):

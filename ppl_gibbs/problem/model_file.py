@@ -83,3 +83,10 @@ def likelihoods_in(path: str | Path) -> list[Likelihood]:
     if not found:
         raise InputError(f"{path} must define a pg.Likelihood at its top level.")
     return found
+
+
+def recorded(arguments: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    """A run's settings beside the arguments of `build`, which keep their names where the two clash."""
+    return {f"ppl-gibbs {name}" if name in arguments else name: value for name, value in own.items()} | dict(
+        arguments
+    )

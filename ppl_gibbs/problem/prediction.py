@@ -1,5 +1,6 @@
 """Predictions for new rows from posterior draws."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ from scipy.special import logsumexp
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.errors import InputError
-from ppl_gibbs.problem.likelihoods import Likelihood
+from ppl_gibbs.problem.likelihoods import Likelihood, batched_over_draws, interpreted
 
 _NUMBERS_AT_ONCE = 8_000_000
 
@@ -27,39 +28,79 @@ class Predictor:
     """(draw, column of the design[, class])"""
     drawn: dict[str, Array]
     """Draws of the likelihood's unknown parameters."""
+    vectors: Collection[str] = ()
+    """The fixed parameters that are arrays, but not by row."""
 
-    def _chunks(self, design: Array, fixed: dict[str, Any]) -> Any:
-        """(rows, η as (draw, row[, class]), parameters), a few rows at a time."""
-        per_row = self.coefficients.size // self.coefficients.shape[1]
-        for rows in np.array_split(np.arange(len(design)), 1 + len(design) * per_row // _NUMBERS_AT_ONCE):
-            eta = np.moveaxis(np.tensordot(design[rows], self.coefficients, (1, 1)), 0, 1)
-            parameters = {name: value[rows] if np.ndim(value) else value for name, value in fixed.items()}
-            yield rows, eta, parameters | {name: draws[:, None] for name, draws in self.drawn.items()}
+    def _eta(self, design: Array) -> Array:
+        """(draw, row[, class])"""
+        return np.moveaxis(np.tensordot(design, self.coefficients, (1, 1)), 0, 1)
+
+    def _by_row(self, fixed: dict[str, Any]) -> dict[str, Array]:
+        return {name: value for name, value in fixed.items() if np.ndim(value) and name not in self.vectors}
 
     def log_density(self, design: Array, y: Array, fixed: dict[str, Any]) -> Array:
         """Of each row's response under the posterior predictive distribution."""
-        parts = [
-            logsumexp(self.likelihood.evaluate(eta, np.tile(y[rows], (len(eta), 1)), **parameters), axis=0)
-            for rows, eta, parameters in self._chunks(design, fixed)
-        ]
+        numbers, parts = len(design) * self.coefficients.size // self.coefficients.shape[1], []
+        for rows in np.array_split(np.arange(len(design)), 1 + numbers // _NUMBERS_AT_ONCE):
+            own = fixed | {name: value[rows] for name, value in self._by_row(fixed).items()}
+            parts.append(
+                logsumexp(self.likelihood.evaluate(self._eta(design[rows]), y[rows], own, self.drawn), 0)
+            )
         return np.concatenate(parts) - np.log(len(self.coefficients))
 
-    def probabilities(self, design: Array, classes: int) -> Array:
-        return np.exp([self.log_density(design, np.full(len(design), code), {}) for code in range(classes)]).T
+    def probabilities(self, design: Array, classes: int, fixed: dict[str, Any]) -> Array:
+        return np.exp(
+            [self.log_density(design, np.full(len(design), code), fixed) for code in range(classes)]
+        ).T
 
-    def summary(
-        self, design: Array, fixed: dict[str, Any], level: float, rng: np.random.Generator
-    ) -> pd.DataFrame:
-        """The mean and central interval of a new response; for a loss, which cannot make one, of η."""
-        parts = []
-        for _, eta, parameters in self._chunks(design, fixed):
-            draws = eta if self.likelihood.loss else self.likelihood.draw(eta, rng, **parameters)
-            parts.append(
-                np.vstack(
-                    [draws.mean(axis=0), np.quantile(draws, tails(level), axis=0, method="inverted_cdf")]
-                )
-            )
-        table = pd.DataFrame(np.hstack(parts).T, columns=["mean", "lower", "upper"])
-        if self.likelihood.name.startswith("bernoulli"):
-            table["mean"] = np.exp(self.log_density(design, np.ones(len(design), int), {}))
-        return table
+    def summary(self, design: Array, fixed: dict[str, Any], level: float, seed: int) -> pd.DataFrame:
+        """The mean and central interval of a new response; for a loss, which cannot make one, of η.
+
+        Every row is simulated with the same random numbers, so its prediction depends on that row alone.
+        """
+        count, by_row, shares = len(self.coefficients), self._by_row(fixed), tails(level)
+        simulate = self._simulator(fixed, self.drawn | {name: np.zeros(count) for name in by_row})
+        table = np.empty((len(design), 3))
+        for row in range(len(design)):
+            own = [np.full(count, values[row]) for values in by_row.values()]
+            draws, means = simulate(seed, self._eta(design[[row]]), *self.drawn.values(), *own)
+            table[row] = means.mean(), *np.quantile(draws, shares, method="inverted_cdf")
+        return pd.DataFrame(table, columns=["mean", "lower", "upper"])
+
+    def _simulator(self, fixed: dict[str, Any], varying: dict[str, Array]) -> Callable[..., Any]:
+        """From a seed, one row's η and the parameters that vary by draw: a response and its mean for each."""
+        import pytensor.tensor as pt
+        from pymc.pytensorf import find_rng_nodes, reseed_rngs
+
+        distribution, count = self.likelihood.distribution, len(self.coefficients)
+        if not distribution:
+            return lambda _, eta, *__: (eta, eta)
+
+        def response_and_mean(eta: Any, **given: Any) -> list[Any]:
+            response = distribution(eta, **fixed | given)
+            return [response, _mean(response)]
+
+        if any(draws.ndim > 1 for draws in varying.values()):
+            batched = batched_over_draws(response_and_mean, np.zeros((count, 1)), varying)
+            return lambda seed, *given: batched(count, np.random.default_rng(seed), *given)
+        # Any distribution takes a value for each row, so the draws can stand as rows.
+        inputs = [pt.vector(shape=(count,)) for _ in range(1 + len(varying))]
+        outputs = response_and_mean(inputs[0], **dict(zip(varying, inputs[1:], strict=True)))
+        function, generators = interpreted(inputs, outputs), find_rng_nodes(outputs)
+
+        def simulate(seed: int, eta: Array, *given: Array) -> Any:
+            reseed_rngs(generators, seed)
+            return function(eta[:, 0], *given)
+
+        return simulate
+
+
+def _mean(response: Any) -> Any:
+    """The formula where PyMC has one; otherwise the draws are averaged."""
+    from pymc.distributions.moments.means import mean
+    from pymc.exceptions import UndefinedMomentException
+
+    try:
+        return mean(response)
+    except (NotImplementedError, UndefinedMomentException):
+        return response

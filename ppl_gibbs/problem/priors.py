@@ -57,3 +57,21 @@ def in_model(name: str, value: Any) -> Any:
         # A fresh copy, so that the user's distribution can serve in any number of models.
         return pm.modelcontext(None).register_rv(change_dist_size(value, (), expand=True), name)
     return value(name) if callable(value) else value
+
+
+def typical(parameters: dict[str, Any]) -> dict[str, Any]:
+    """Each prior replaced by its value at the point where PyMC would start."""
+    import pymc as pm
+    from pymc.initial_point import make_initial_point_fn
+
+    from ppl_gibbs.batches import Batched
+
+    with pm.Model(model=None) as model:
+        priors = {name: in_model(name, value) for name, value in parameters.items() if is_prior(value)}
+    if not priors:
+        return parameters
+    start = make_initial_point_fn(model=model, return_transformed=False)(0)
+    values = Batched(list(priors.values()), model.free_RVs, optimise=False)(
+        1, np.random.default_rng(0), *(start[rv.name][None] for rv in model.free_RVs)
+    )
+    return parameters | {name: value[0] for name, value in zip(priors, values, strict=True)}

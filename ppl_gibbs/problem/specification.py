@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from ppl_gibbs.arrays import Array, finite_array
 from ppl_gibbs.errors import InputError, positive, unknown
 from ppl_gibbs.problem.likelihoods import BUILT_IN, Likelihood, resolve
-from ppl_gibbs.problem.priors import VariancePrior, checked, in_model, is_prior
+from ppl_gibbs.problem.priors import VariancePrior, checked, in_model, is_prior, typical
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -53,10 +53,13 @@ class Specification:
         self.likelihood = resolve(likelihood, link)
         self.is_gaussian = self.likelihood is BUILT_IN["normal"]
         self.features = finite_array("features", features, 2)
+        self.feature_names = list(getattr(features, "columns", []))
         self.n, self.p = self.features.shape
         self.classes: list[Any] = []
         if self.likelihood.per_class:
             self.classes, y = _class_codes(y, classes)
+        elif classes is not None:
+            raise InputError(f"classes= is for categorical responses, not for {self.likelihood.name} ones.")
         self.y = finite_array("y", y, 1)
         if len(self.y) != self.n:
             raise InputError(f"features has {self.n} rows, but y has {len(self.y)}.")
@@ -69,7 +72,10 @@ class Specification:
                 "Give exactly one of prior_sd and ridge: the evidence depends on the prior's scale."
             )
         self.intercept, self.intercept_sd = bool(intercept), positive("intercept_sd", intercept_sd)
-        self.parameters = self.checked_parameters(dict(self.likelihood.parameters) | parameters, self.n)
+        given = dict(self.likelihood.parameters) | parameters
+        self.vectors = set() if self.likelihood in BUILT_IN.values() else _vectors(given, self.n)
+        """The fixed parameters, such as cutpoints, whose several values all rows share."""
+        self.parameters = self.checked_parameters(given, self.n)
         self.ridge = None if ridge is None else positive("ridge", ridge)
         noise_sd = self.parameters.get("noise_sd", 1.0)
         self.scales_with_noise = ridge is not None and is_prior(noise_sd)
@@ -93,7 +99,9 @@ class Specification:
                     f"The {self.likelihood.name} likelihood needs {name}=, as a value or a prior."
                 )
         values = {
-            name: checked(name, value, rows, name in self.likelihood.positive)
+            name: checked(
+                name, value, len(value) if name in self.vectors else rows, name in self.likelihood.positive
+            )
             for name, value in given.items()
         }
         trials = values.get("trials", 1)
@@ -105,14 +113,23 @@ class Specification:
     def fixed_parameters(self) -> dict[str, Any]:
         return {name: value for name, value in self.parameters.items() if not is_prior(value)}
 
+    @property
+    def by_row(self) -> set[str]:
+        return {name for name, value in self.fixed_parameters.items() if np.ndim(value)} - self.vectors
+
     @cached_property
     def responses(self) -> Array:
         """y in the type that the likelihood takes."""
-        return self.y.astype(int) if self.likelihood.is_discrete(**self._typical_parameters) else self.y
+        return (
+            self.y.astype(int) if self.likelihood.is_discrete(self.n, **self.typical_parameters) else self.y
+        )
 
-    @property
-    def _typical_parameters(self) -> dict[str, Any]:
-        return dict.fromkeys(self.parameters, 1.0) | self.fixed_parameters
+    @cached_property
+    def typical_parameters(self) -> dict[str, Any]:
+        """Valid values of the right shapes."""
+        if self.likelihood in BUILT_IN.values():
+            return dict.fromkeys(self.parameters, 1.0) | self.fixed_parameters
+        return typical(self.parameters)
 
     @property
     def has_closed_form(self) -> bool:
@@ -130,6 +147,12 @@ class Specification:
         return np.column_stack([np.ones(len(features)), features]) if self.intercept else features
 
     def checked_features(self, features: ArrayLike) -> Array:
+        names = list(getattr(features, "columns", []))
+        if self.feature_names and names not in (self.feature_names, list(range(len(names)))):
+            missing = [name for name in self.feature_names if names.count(name) != 1]
+            if missing:
+                raise InputError(f"The new features need exactly one column named {missing[0]!r}.")
+            features = features[self.feature_names]  # type: ignore[index, call-overload]
         array = finite_array("features", features, 2)
         if array.shape[1] != self.p:
             raise InputError(f"features has {array.shape[1]} columns, but the model has {self.p}.")
@@ -139,12 +162,7 @@ class Specification:
         eta = np.stack([0 * self.y, self.y, self.y - 1, self.y + 1, np.log1p(np.abs(self.y))])
         if self.classes:
             eta = np.zeros((1, self.n, len(self.classes)))
-        y = np.broadcast_to(self.responses, eta.shape[:2])
-        possible = np.isfinite(self.likelihood.evaluate(eta, y, **self._typical_parameters))
-        if possible.shape != eta.shape[:2]:
-            raise InputError(
-                f"The likelihood {self.likelihood.name!r} must give one value for each row, not a sum."
-            )
+        possible = np.isfinite(self.likelihood.evaluate(eta, self.responses, self.typical_parameters))
         outside = ~possible.any(axis=0) | (self.responses != self.y)
         if outside.any():
             row = int(np.argmax(outside))
@@ -192,9 +210,16 @@ class Specification:
             return
 
         def log_density(y: Any, eta: Any, *values: Any) -> Any:
-            return self.likelihood.log_density(eta, y, **dict(zip(parameters, values, strict=True)))
+            # PyMC gives a shared parameter a leading axis for the rows.
+            given = [
+                value[0] if value.ndim > ndim > 0 else value
+                for value, ndim in zip(values, shared, strict=True)
+            ]
+            return self.likelihood.log_density(eta, y, **dict(zip(parameters, given, strict=True)))
 
-        signature = ",".join(["(k)" if self.classes else "()", *["()"] * len(parameters)]) + "->()"
+        shared = [name not in self.by_row and np.ndim(self.typical_parameters[name]) for name in parameters]
+        cores = [f"({','.join(f'd{i}_{axis}' for axis in range(ndim))})" for i, ndim in enumerate(shared)]
+        signature = ",".join(["(k)" if self.classes else "()", *cores]) + "->()"
         observed = pm.CustomDist(
             "y",
             eta,
@@ -205,6 +230,11 @@ class Specification:
             dims="observation",
         )
         observed.tag.is_loss = True
+
+
+def _vectors(parameters: dict[str, Any], rows: int) -> set[str]:
+    arrays = {name: value for name, value in parameters.items() if not is_prior(value) and np.ndim(value)}
+    return {name for name, value in arrays.items() if len(value) != rows}
 
 
 def _class_codes(y: Any, classes: Sequence[Any] | None) -> tuple[list[Any], Array]:

@@ -2,7 +2,6 @@
 
 import io
 import textwrap
-import warnings
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
+from ppl_gibbs.cores import ignoring_warnings
 from ppl_gibbs.errors import InputError
 from ppl_gibbs.report.record import Chains, Figure, Panel, Series
 
@@ -41,10 +41,10 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
             mesh = ax.pcolormesh(grid.x, grid.y, values, shading="nearest", cmap="RdBu_r", rasterized=True)
             mesh.set_clim(-np.nanmax(np.abs(values)), np.nanmax(np.abs(values)))
             ax.figure.colorbar(mesh, ax=ax, label=grid.label)
+        drawn = []
         for position, series in enumerate(panel.series):
-            _draw_series(
-                ax, series, _PALETTE[(position if series.colour is None else series.colour) % len(_PALETTE)]
-            )
+            colour = _PALETTE[(position if series.colour is None else series.colour) % len(_PALETTE)]
+            drawn.append((_draw_series(ax, series, colour), series))
         ax.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
         for name, scale, axis in [("xscale", panel.xscale, ax.xaxis), ("yscale", panel.yscale, ax.yaxis)]:
             if scale != "linear":
@@ -55,8 +55,10 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
                 axis.set_minor_formatter(_minor_label if 0 < high < 50 * low else "")
         if isinstance(ax.xaxis.get_major_locator(), mpl.ticker.AutoLocator):
             ax.locator_params("x", nbins=6)
-        if any(series.label for series in panel.series):
-            ax.legend()
+        # Tick labels made later, outside this style, would read a name's dollar signs as mathematics.
+        ax.get_xticklabels()
+        if labelled := [(handle, series.label) for handle, series in drawn if series.label]:
+            ax.legend(*zip(*labelled, strict=True))
     return ax
 
 
@@ -64,26 +66,30 @@ def _minor_label(value: float, _: float) -> str:
     return f"{value:g}" if f"{value:e}"[0] in "25" else ""
 
 
-def _draw_series(ax: Axes, series: Series, colour: str) -> None:
+def _draw_series(ax: Axes, series: Series, colour: str) -> Any:
     y, low, high = (np.array(values, float) for values in (series.y, series.low, series.high))
     is_named = any(isinstance(value, str) for value in series.x)
     x = ["\n".join(textwrap.wrap(name, 22)) for name in series.x] if is_named else np.array(series.x, float)
     common: dict[str, Any] = {"color": colour, "label": series.label or None}
+    handle: Any
     if series.style == "points":
         errors = np.abs([y - low, high - y]) if len(low) else None
-        ax.errorbar(x, y, errors, fmt="o", markersize=4.5, capsize=2, **common)
+        handle = ax.errorbar(x, y, errors, fmt="o", markersize=4.5, capsize=2, **common)
     elif series.style == "dots":
-        ax.plot(x, y, ".", markersize=3.5, alpha=0.55, **common)
+        (handle,) = ax.plot(x, y, ".", markersize=3.5, alpha=0.55, **common)
     elif series.style == "star":
-        ax.plot(x, y, "*", markersize=14, markeredgecolor="white", markeredgewidth=0.6, zorder=5, **common)
+        (handle,) = ax.plot(
+            x, y, "*", markersize=14, markeredgecolor="white", markeredgewidth=0.6, zorder=5, **common
+        )
     elif series.style == "bars":
-        ax.bar(x, y, 0.6 if is_named or len(x) < 2 else np.diff(x).min(), alpha=0.45, **common)
+        handle = ax.bar(x, y, 0.6 if is_named or len(x) < 2 else np.diff(x).min(), alpha=0.45, **common)
     else:
-        ax.plot(x, y, "--" if series.style == "dashed" else "-", linewidth=1.4, **common)
+        (handle,) = ax.plot(x, y, "--" if series.style == "dashed" else "-", linewidth=1.4, **common)
         if len(low):
             ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     if is_named and len(x) > 4:
         ax.tick_params(axis="x", labelrotation=35, labelrotation_mode="xtick")
+    return handle
 
 
 def draw_figure(figure: Figure, axes: Any = None) -> Any:
@@ -111,8 +117,7 @@ def _axes(figure: Figure, new_canvas: Any) -> Any:
 
 def pictures(figure: Figure, formats: tuple[str, ...]) -> list[dict[str, bytes]]:
     """Each of the figure's pictures, in each format."""
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with mpl.rc_context(_STYLE), ignoring_warnings("Glyph .* missing"):
         canvases = (
             _diagnostics(figure.chains)
             if figure.chains
@@ -139,7 +144,7 @@ def _diagnostics(chains: Chains) -> list[Any]:
     # The rank plot's test assumes independent draws.
     for plot in (az.plot_trace, partial(az.plot_rank, thin=True), az.plot_energy):
         options = {"figsize": (11.5, 2.6), "layout": "constrained"}
-        with plt.ioff(), warnings.catch_warnings(action="ignore", category=FutureWarning):
+        with plt.ioff(), ignoring_warnings(category=FutureWarning):
             canvases.append(plot(tree, backend="matplotlib", figure_kwargs=options).viz["figure"].item())
         plt.close(canvases[-1])
     return canvases

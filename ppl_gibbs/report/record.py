@@ -18,13 +18,15 @@ FORMAT = 1
 
 
 def strict(value: Any) -> Any:
-    """Plain Python values, with None for NaN and infinity, which JSON lacks."""
+    """What JSON can hold: None for NaN and infinity, and text for dates and other labels."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, dict):
         return {str(key): strict(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if value is None or isinstance(value, int | str) else str(value)
 
 
 def _for_plotting(values: Any) -> Any:
@@ -176,9 +178,11 @@ class Report(BaseModel):
 
     def save(self, folder: str | Path) -> None:
         """Write `report.html`, `results.json`, and each figure as PDF and CSV."""
-        from ppl_gibbs.jobs.runner import Runner
+        from ppl_gibbs.jobs.folder import Folder
+        from ppl_gibbs.report.page import report_files
 
-        Runner(folder).publish(self)
+        with Folder(folder).opened(to_write=()) as opened:
+            opened.write(report_files(self))
 
     @classmethod
     def read(cls, folder: str | Path) -> "Report":

@@ -36,4 +36,4 @@ def render(report: Report) -> str:
     troubles = [f"{check.name}: {check.detail}" for check in report.checks if check.status != "pass"]
     for line in [*troubles, report.verdict, *report.summary]:
         console.print(printable(line), soft_wrap=True)
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+    return printable("\n".join(line.rstrip() for line in text.getvalue().splitlines()))

@@ -1,6 +1,23 @@
 """Numbers and users' text, as they are shown."""
 
+import re
+import sys
 from typing import Any
+
+_IN_ASCII = {
+    **{
+        "β": "beta",
+        "λ": "lambda",
+        "σ": "sigma",
+        "η": "eta",
+        "ℓ": "l",
+        "₂": "2",
+        "⁺": "+",
+        "⁻": "-",
+        "′": "'",
+    },
+    **{"−": "-", "–": "-", "─": "-", "±": "+/-", "×": "x", "∞": "inf", "√": "sqrt"},
+}
 
 
 def shown(value: Any) -> str:
@@ -16,11 +33,14 @@ def shown(value: Any) -> str:
 
 
 def spreadsheet_safe(value: Any) -> Any:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    """A leading apostrophe stops a spreadsheet from running text as a formula. A signed number is none."""
+    is_formula = isinstance(value, str) and re.match(r"\s*(?![-+]\d*\.?\d+(e[-+]?\d+)?\Z)[-+=@]", value)
     return f"'{value}" if is_formula else value
 
 
 def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
-    return "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
+    """Without the control characters that a terminal would obey, or those that its encoding lacks."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    plain = {ord(sign): name for sign, name in _IN_ASCII.items() if not sign.encode(encoding, "ignore")}
+    text = "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
+    return text.translate(plain).encode(encoding, "backslashreplace").decode(encoding)

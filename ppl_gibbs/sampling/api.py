@@ -1,6 +1,6 @@
 """`evidence`: from a PyMC model to its marginal likelihood."""
 
-import hashlib
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -11,20 +11,24 @@ import pymc as pm
 import xarray as xr
 
 from ppl_gibbs.arrays import Array
-from ppl_gibbs.cores import one_blas_thread
+from ppl_gibbs.batches import Batched
+from ppl_gibbs.cores import one_blas_thread, own_warning_filters
 from ppl_gibbs.errors import ModelError, positive, unknown, whole
+from ppl_gibbs.sampling.data_key import exact_digest
+from ppl_gibbs.sampling.engine.diagnose import lost_to_overflow
 from ppl_gibbs.sampling.engine.estimator import Estimate, Estimator
 from ppl_gibbs.sampling.engine.replicates import summarise
 from ppl_gibbs.sampling.engine.survey import WHOLE_PRIOR, Survey, survey
 from ppl_gibbs.sampling.result import Evidence
 from ppl_gibbs.sampling.reuse import coverage_note, reuse
-from ppl_gibbs.sampling.translate.batches import Batched
-from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density
-from ppl_gibbs.sampling.translate.draws import Labels, named_draws, numbers_per_draw, observations
-from ppl_gibbs.sampling.translate.graph import ModelGraph, shape_of, snapshot
+from ppl_gibbs.sampling.translate.density import LIKELIHOOD, PRIOR, Density
+from ppl_gibbs.sampling.translate.draws import Labels, named_draws, numbers_per_draw
+from ppl_gibbs.sampling.translate.graph import snapshot
+from ppl_gibbs.sampling.translate.observed import count_observations, data_key, observations
 from ppl_gibbs.sampling.translate.prior import Prior
-from ppl_gibbs.sampling.translate.prior_scale import with_priors_scaled
+from ppl_gibbs.sampling.translate.prior_scale import Widening
 from ppl_gibbs.sampling.translate.reduction import reduced
+from ppl_gibbs.sampling.translate.vague_priors import tamed
 
 ROUTES = ("auto", "fitted", "prior")
 _DEFAULT_SECONDS = 60
@@ -73,6 +77,13 @@ def evidence(
     return job.run(route, posterior, path)
 
 
+def require_options(options: Mapping[str, Any]) -> None:
+    """For callers that hand their options on to `evidence`."""
+    known = list(inspect.signature(evidence).parameters)[1:]
+    for name in options.keys() - known:
+        raise unknown("option", name, known)
+
+
 class Estimation:
     """One call of `evidence`."""
 
@@ -91,11 +102,12 @@ class Estimation:
         self.rng = np.random.default_rng(whole("seed", seed, 0))
         self.settings = {"seed": int(seed), "target_se": self.target_se, "prior_scale": float(prior_scale)}
         self.graph = snapshot(model, potentials)
+        self.notes: list[str] = []
         if positive("prior_scale", prior_scale) != 1:
-            self.graph = with_priors_scaled(self.graph, prior_scale)
+            self._widen(prior_scale)
         self.labels = Labels.of(model)
-        self.observations = _digest(self.graph)
-        self.n = _count_observations(self.graph)
+        self.data_key = data_key(self.graph)
+        self.n = count_observations(self.graph)
         # A model from `Regression` declares its temperature on the Potential that sets it.
         tempering = {p.name: p.tag.beta for p in model.potentials if hasattr(p.tag, "beta")}
         own_beta = float(next(iter(tempering.values()), self.n))
@@ -105,6 +117,12 @@ class Estimation:
             getattr(rv.tag, "is_loss", False) for rv in model.observed_RVs
         )
 
+    def _widen(self, factor: float) -> None:
+        widening = Widening(self.graph)
+        if self.graph.latents and not widening.widened:
+            raise ModelError(" ".join(widening.notes) or "No prior of this model has a scale.")
+        self.graph, self.notes = widening.apply(factor), widening.notes
+
     def run(
         self,
         route: str = "auto",
@@ -113,23 +131,23 @@ class Estimation:
         replicates: int = 8,
     ) -> Evidence:
         """Validation may also take the route "poor fit", and ask for more `replicates` than are needed."""
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with one_blas_thread(), own_warning_filters(), np.errstate(all="ignore"):
             return self._run(route, posterior, path, replicates)
 
     def _run(self, route: str, posterior: xr.DataTree | None, path: bool, replicates: int) -> Evidence:
         if not self.graph.latents:
-            return self._without_parameters()
-        density = Density(reduced(self.graph))
+            return self._without_parameters(path)
+        density = Density(tamed(reduced(self.graph)))
         self.budget = self.budget or max(_DEFAULT_SECONDS / density.seconds, _FEWEST_EVALUATIONS)
         with density.compiling():
             prior = Prior(density.graph, density.size, self.rng)
         given = None if posterior is None else reuse(self.graph, density, posterior, self.weights, self.rng)
 
-        found_prior, normaliser, target_se = None, None, self.target_se
-        if not prior.exact or density.graph.potentials_in("prior"):
+        normaliser, found_prior = self._normaliser(density, prior, self.budget / 2)
+        prior_se = min(normaliser.sampling_se, self.target_se / 2) if normaliser else 0
+        target_se = math.sqrt(self.target_se**2 - prior_se**2)
+        if not prior.exact and not found_prior:
             found_prior = survey(density, prior, WHOLE_PRIOR, self.rng, None)
-            normaliser = Estimator(found_prior, None, target_se / 2, self.budget / 2, self.rng).automatic()
-            target_se = math.sqrt(target_se**2 - min(normaliser.sampling_se, target_se / 2) ** 2)
 
         found = survey(density, prior, self.weights, self.rng, given)
         estimator = Estimator(
@@ -167,10 +185,30 @@ class Estimation:
                     reasons.append(
                         "The path from the prior ends at another value than the route from the fit."
                     )
+        ours = np.concatenate(estimate.replicates.draws(128, self.rng, moves=0))
+        reasons += lost_to_overflow(density, ours, found.sites, self.weights)
         if given is not None:
-            ours = np.concatenate(estimate.replicates.draws(128, self.rng, moves=0))
             notes += coverage_note(given, density.values(ours, found.sites, found.power))
         return self._result(found, estimate, normaliser, reasons, notes, table)
+
+    def _normaliser(
+        self, density: Density, prior: Prior, budget: float
+    ) -> tuple[Estimate | None, Survey | None]:
+        """The prior's mass, unless that is one by construction; and its survey, if that is of all of it."""
+        is_valid = prior.can_be_drawn or bool(
+            np.isfinite(density.evaluate(density.plain(WHOLE_PRIOR), prior.rough_draws).terms[:, PRIOR]).all()
+        )
+        part = prior.unnormalised_part(is_valid)
+        if part is None:
+            return None, None
+        if not (is_whole := part is density.graph):
+            density = Density(part)
+            prior = Prior(part, density.size, self.rng)
+        found = survey(density, prior, WHOLE_PRIOR, self.rng, None)
+        mass = Estimator(found, None, self.target_se / 2, budget, self.rng).automatic()
+        points = np.concatenate(mass.replicates.draws(128, self.rng, moves=0))
+        mass.reasons += lost_to_overflow(density, points, found.sites, WHOLE_PRIOR)
+        return mass, found if is_whole else None
 
     def _result(
         self,
@@ -232,8 +270,9 @@ class Estimation:
             n=self.n,
             beta=self.beta,
             reasons=reasons,
-            notes=notes,
-            observations=self.observations,
+            notes=[*self.notes, *notes],
+            observations=exact_digest(list(observations(self.graph).values())),
+            data_key=self.data_key,
             is_loss=self.is_loss,
             diagnostics=diagnostics,
             settings=self.settings | {"budget": int(self.budget or 0), "potentials": self.graph.roles},
@@ -241,7 +280,7 @@ class Estimation:
             _draws=draws,
         )
 
-    def _without_parameters(self) -> Evidence:
+    def _without_parameters(self, path: bool) -> Evidence:
         """A point hypothesis: the evidence is the likelihood."""
         graph = self.graph
         names = graph.likelihood_terms
@@ -254,7 +293,10 @@ class Estimation:
         data = self.labels.dataset(observations(graph), [])
         tree = xr.DataTree.from_dict({"observed_data": data, "log_likelihood": pointwise})
         diagnostics = {"route": "exact", "dimensions": 0, "replicates": [log_z]}
-        return self._evidence(log_z, 0.0, log_z, 0.0, [], [], diagnostics, None, lambda: tree)
+        shares = np.geomspace(0.01, 1, 9)
+        exact = {"log_z": shares * log_z, "se": 0 * shares, "likelihood": log_z, "likelihood_se": 0.0}
+        table = _path_table(exact, shares, shares * self.beta) if path else None
+        return self._evidence(log_z, 0.0, log_z, 0.0, [], [], diagnostics, table, lambda: tree)
 
     def _path(self, tempered: Estimate) -> pd.DataFrame:
         powers = np.array([stage.weights[LIKELIHOOD] for stage in tempered.replicates.plans[0].stages])
@@ -264,7 +306,7 @@ class Estimation:
         return _path_table(pooled, powers[first:], powers[first:] / powers[-1] * self.beta)
 
 
-def _path_table(pooled: dict[str, Array], powers: Array, betas: Array) -> pd.DataFrame:
+def _path_table(pooled: dict[str, Any], powers: Array, betas: Array) -> pd.DataFrame:
     fit, fit_se = powers * pooled["likelihood"], powers * pooled["likelihood_se"]
     return pd.DataFrame(
         {
@@ -277,22 +319,3 @@ def _path_table(pooled: dict[str, Array], powers: Array, betas: Array) -> pd.Dat
             "risk_se": fit_se / betas,
         }
     )
-
-
-def _count_observations(graph: ModelGraph) -> int:
-    """Pointwise terms, so a row of a multivariate variable is one; without data, the terms of the loss."""
-    names = list(graph.observed) or graph.potentials_in("likelihood")
-    return sum(math.prod(shape_of(graph.log_terms[name])) for name in names)
-
-
-def _digest(graph: ModelGraph) -> str:
-    """Blind to names, order and grouping; not to whether the data have a density or a probability."""
-    digest = hashlib.sha256()
-    for discrete in (False, True):
-        parts = [
-            data.ravel()
-            for name, data in observations(graph).items()
-            if graph.observed[name].type.dtype.startswith("float") != discrete
-        ]
-        digest.update(np.sort(np.concatenate([np.empty(0), *parts]) + 0.0).tobytes() + b"|")
-    return digest.hexdigest()[:16]

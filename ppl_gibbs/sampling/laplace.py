@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import pymc as pm
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.cores import one_blas_thread
@@ -11,7 +10,7 @@ from ppl_gibbs.sampling.engine.gaussian import Gaussian
 from ppl_gibbs.sampling.engine.modes import climb
 from ppl_gibbs.sampling.engine.survey import survey
 from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density, Target, combine
-from ppl_gibbs.sampling.translate.graph import snapshot
+from ppl_gibbs.sampling.translate.graph import ModelGraph
 from ppl_gibbs.sampling.translate.prior import Prior
 from ppl_gibbs.sampling.translate.reduction import reduced
 
@@ -26,10 +25,10 @@ class Laplace:
     """At the mode. The rest of `log_partition` is the log Occam factor."""
 
 
-def laplace(model: pm.Model, potentials: dict[str, str] | None = None, seed: int = 0) -> Laplace:
+def laplace(graph: ModelGraph, seed: int = 0) -> Laplace:
     rng, weights = np.random.default_rng(seed), np.array([1.0, 1, 1, 0])
     with one_blas_thread(), np.errstate(all="ignore"):
-        density = Density(reduced(snapshot(model, potentials)))
+        density = Density(reduced(graph))
         found = survey(density, Prior(density.graph, density.size, rng), weights, rng, None)
         fit = found.modes.fits[0]
         values = density.values(fit.gaussian.points(np.vstack([0 * fit.z[:1], fit.z])), found.sites, 1)

@@ -1,6 +1,5 @@
 """NUTS, with ArviZ's diagnostics and longer chains when they are poor."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ import xarray as xr
 from pytensor.graph.replace import graph_replace
 
 from ppl_gibbs.arrays import Array
-from ppl_gibbs.cores import available_cores
+from ppl_gibbs.cores import available_cores, ignoring_warnings
 
 CHAINS = 4
 MOST_RHAT, LEAST_ESS, LEAST_BFMI = 1.01, 400, 0.3
@@ -54,7 +53,7 @@ def run_nuts(model: pm.Model, seed: int, quantities: Callable[[xr.Dataset], Arra
 
     Any `fixed` settings for nutpie allow one attempt only.
     """
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with ignoring_warnings(category=UserWarning):
         compiled = nutpie.compile_pymc_model(model, var_names=[rv.name for rv in model.free_RVs])
     for draws, acceptance in _ATTEMPTS[: 1 if fixed else None]:
         settings = {"draws": draws, "tune": draws // 2, "target_accept": acceptance} | fixed

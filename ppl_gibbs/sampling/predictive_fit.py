@@ -1,6 +1,5 @@
 """Leave-one-out and WAIC from pointwise log likelihoods."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import xarray as xr
 from scipy.special import logsumexp
 
 from ppl_gibbs.arrays import Array
+from ppl_gibbs.cores import ignoring_warnings
 from ppl_gibbs.sampling.result import Evidence
 
 # Above this variance of a pointwise log likelihood, WAIC is known to be unreliable (Vehtari et al., 2017).
@@ -20,27 +20,42 @@ def pointwise(result: Evidence) -> Array:
     return np.concatenate([array.reshape(*array.shape[:2], -1) for array in arrays], axis=2)
 
 
-def leave_one_out(result: Evidence) -> dict[str, Any]:
-    """ArviZ's PSIS-LOO. `loo_reliable` is False if any Pareto k is too high, or if β ≠ n."""
+def not_pointwise(result: Evidence, n: int) -> str:
+    """Why criteria that leave out one of n observations do not apply, if they do not."""
+    terms = pointwise(result).shape[2]
+    if not result.is_bayesian:
+        return "β is not n"
+    if terms != n:
+        return f"its likelihood has {terms} joint term{'s' * (terms > 1)} for {n} observations"
+    return "there is one observation" * (n < 2)
+
+
+def leave_one_out(result: Evidence, n: int) -> tuple[dict[str, Any], str]:
+    """ArviZ's PSIS-LOO over n observations, and why it is not available, if it is not."""
+    try:
+        obstacle = not_pointwise(result, n)
+        elpd, worst, limit = (np.full(1, np.nan), np.nan, 0.0) if obstacle else _psis(pointwise(result))
+    except Exception as error:  # A side column must not cost the evidence.
+        obstacle, elpd, worst, limit = f"{type(error).__name__}: {error}", np.full(1, np.nan), np.nan, 0.0
+    row = {"elpd_loo": float(elpd.sum()), "loo_se": float(elpd.std() * np.sqrt(len(elpd))), "pareto_k": worst}
+    return row | {"loo_reliable": worst <= limit and result.reliable}, obstacle
+
+
+def _psis(values: Array) -> tuple[Array, float, float]:
+    """Each observation's elpd, the largest Pareto k, and its limit."""
     import arviz as az
 
-    if not result.is_bayesian or result.n < 2:
-        return {"elpd_loo": np.nan, "loo_se": np.nan, "pareto_k": np.nan, "loo_reliable": False}
-    values = pointwise(result)
-    # A term that does not vary, as under a point hypothesis, has no tail to smooth.
-    varies = np.ptp(values, axis=(0, 1)) > 1e-12
-    elpd, worst, limit = values[0, 0].copy(), 0.0, 0.7
-    if varies.any():
-        dataset = xr.Dataset({"y": (("chain", "draw", "observation"), values[..., varies])})
-        with warnings.catch_warnings(action="ignore"):
-            loo = az.loo(xr.DataTree.from_dict({"log_likelihood": dataset}), pointwise=True, reff=1.0)
-        elpd[varies], worst, limit = loo.elpd_i.values, float(loo.pareto_k.max()), float(loo.good_k)
-    return {
-        "elpd_loo": float(elpd.sum()),
-        "loo_se": float(elpd.std() * np.sqrt(len(elpd))),
-        "pareto_k": worst,
-        "loo_reliable": worst <= limit and result.reliable,
-    }
+    draws = np.concatenate(values)
+    elpd = np.log(len(draws)) - logsumexp(-draws, axis=0)
+    # Where the largest weights are tied, as under a point hypothesis or a change point, they are bounded.
+    has_tail = np.sum(draws <= draws.min(axis=0) + 1e-12, axis=0) < min(np.sqrt(len(draws)), len(draws) / 5)
+    if not has_tail.any():
+        return elpd, 0.0, 0.7
+    dataset = xr.Dataset({"y": (("chain", "draw", "observation"), values[..., has_tail])})
+    with ignoring_warnings():
+        loo = az.loo(xr.DataTree.from_dict({"log_likelihood": dataset}), pointwise=True, reff=1.0)
+    elpd[has_tail] = loo.elpd_i.values
+    return elpd, float(np.max(loo.pareto_k.values)), float(loo.good_k)
 
 
 def waic(result: Evidence) -> tuple[float, float]:

@@ -4,7 +4,7 @@ import html
 import json
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +12,14 @@ import pandas as pd
 import xarray as xr
 
 from ppl_gibbs import files
+from ppl_gibbs.report.text import printable
+from ppl_gibbs.sampling.data_key import DataKey
+from ppl_gibbs.sampling.labels import restored, storable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(eq=False, repr=False)
@@ -38,7 +41,9 @@ class Evidence:
     """Why the estimate cannot be trusted, and what to change; empty if it can."""
     notes: list[str]
     observations: str
-    """A digest of the observed values, by which `compare` recognises the same data."""
+    """A digest of the observed values."""
+    data_key: DataKey
+    """By which `compare` recognises the same data."""
     is_loss: bool
     """Whether the likelihood holds terms that are not normalised densities."""
     diagnostics: dict[str, Any]
@@ -81,11 +86,11 @@ class Evidence:
         return self._draws
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the path and the draws."""
+        """Everything but the key, the path and the draws."""
         return {
             item.name: getattr(self, item.name)
             for item in fields(self)
-            if item.name not in ("path", "_draws")
+            if item.name not in ("data_key", "path", "_draws")
         }
 
     def save(self, path: str | Path) -> None:
@@ -93,8 +98,8 @@ class Evidence:
         files.write(path, self.to_bytes())
 
     def to_bytes(self) -> bytes:
-        tree = self.posterior.copy()
-        tree.attrs = {"format": FORMAT, "kind": "evidence", "evidence": json.dumps(self.to_dict())}
+        tree, stored = storable(self.posterior), self.to_dict() | {"data_key": asdict(self.data_key)}
+        tree.attrs = {"format": FORMAT, "kind": "evidence", "evidence": json.dumps(stored)}
         if self.path is not None:
             tree["beta_path"] = self.path.to_xarray()
         return bytes(tree.to_netcdf(engine="h5netcdf"))
@@ -106,7 +111,14 @@ class Evidence:
             path = tree["beta_path"].to_dataset().to_dataframe().reset_index(drop=True)
             tree = tree.drop_nodes("beta_path")
         stored, tree.attrs = json.loads(tree.attrs["evidence"]), {}
-        return cls(**stored, path=path, _draws=tree)
+        # Format 1 has no key, but it has the data.
+        key = stored.pop("data_key", None)
+        data_key = (
+            DataKey(**key)
+            if key
+            else DataKey.of([y.values for y in tree["observed_data"].to_dataset().values()])
+        )
+        return cls(**stored, data_key=data_key, path=path, _draws=restored(tree))
 
     def plot(self, ax: "Axes | None" = None) -> "Axes":
         """Each replicate's estimate about the pooled one; with a path, log Z and KL along β."""
@@ -119,7 +131,7 @@ class Evidence:
             isinstance(other, Evidence)
             and json.dumps(self.to_dict()) == json.dumps(other.to_dict())
             and (other.path is None if self.path is None else self.path.equals(other.path))
-            and self.posterior.equals(other.posterior)
+            and storable(self.posterior).equals(storable(other.posterior))
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -136,7 +148,7 @@ class Evidence:
         ]
         width = max(len(label) for label, _ in rows)
         lines = [f"{label:<{width}}  {text}" for label, text in rows]
-        return "\n".join([*lines, *(f"- {line}" for line in [*self.reasons, *self.notes])])
+        return printable("\n".join([*lines, *(f"- {line}" for line in [*self.reasons, *self.notes])]))
 
     def _repr_html_(self) -> str:
         colour = "#1a7f37" if self.reliable else "#cf222e"

@@ -185,12 +185,14 @@ def _not_data(frame: pd.DataFrame, names: list[str]) -> Any:
     aside = np.zeros(len(frame), bool)
     if "source" not in frame.attrs or not len(frame):
         return aside
-    for position in np.flatnonzero(frame.iloc[:, -1].to_numpy() == frame.columns[-1]).tolist():
+    for position in np.flatnonzero(
+        frame.iloc[:, -1].map(lambda cell: isinstance(cell, str) and cell == frame.columns[-1])
+    ).tolist():
         aside[position] = [tidy(cell) for cell in frame.iloc[position]] == [
             tidy(name) for name in frame.columns
         ]
     for position in range(len(frame) - 1, max(len(frame) - 6, 0), -1):
-        texts = [folded(cell) for cell in frame.iloc[position] if not pd.isna(cell) and tidy(cell)]
+        texts = [folded(cell) for cell in frame.iloc[position].dropna() if tidy(cell)]
         is_note = len(texts) == 1 and len(names) > 1 and len(texts[0].split()) > 1
         is_total = bool(texts) and re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", texts[0])
         if not (is_note or is_total):

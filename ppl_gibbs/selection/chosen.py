@@ -101,18 +101,16 @@ class ChosenModel:
         return table if self.reliable else table.assign(reliable=False)
 
     def predict_encoded(self, inputs: Array, level: float = 0.9) -> pd.DataFrame:
-        rng, chunks = np.random.default_rng(0), np.array_split(inputs, 1 + len(inputs) // _ROWS_AT_ONCE)
-        return pd.concat(
-            [self._summary(self._design(chunk), level, rng) for chunk in chunks], ignore_index=True
-        )
+        chunks = np.array_split(inputs, 1 + len(inputs) // _ROWS_AT_ONCE)
+        return pd.concat([self._summary(self._design(chunk), level) for chunk in chunks], ignore_index=True)
 
-    def _summary(self, features: Array, level: float, rng: np.random.Generator) -> pd.DataFrame:
+    def _summary(self, features: Array, level: float) -> pd.DataFrame:
         if self.likelihood == "normal":
             return self.gaussian.summary(features, level)
         (predictor, fixed), design = self._sampled, np.insert(features, 0, 1, axis=1)
         if not self.target.levels:
-            return predictor.summary(design, fixed, level, rng)
-        probabilities = predictor.probabilities(design, len(self.target.levels))
+            return predictor.summary(design, fixed, level, 0)
+        probabilities = predictor.probabilities(design, len(self.target.levels), fixed)
         table = pd.DataFrame(probabilities, columns=[f"P({label})" for label in self.target.levels])
         table.insert(0, "prediction", np.array(self.target.levels, object)[probabilities.argmax(axis=1)])
         return table

@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import zipfile
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -29,10 +28,15 @@ def read_table(
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES // 10**6} MB. Keep fewer rows or columns.")
     separator, suffix = None, path.suffix.lower()
+    is_workbook, is_parquet = suffix in (".xlsx", ".xlsm"), suffix in (".parquet", ".pq")
+    if sheet is not None and not is_workbook:
+        raise InputError(f"{path} is not an Excel workbook, so it has no sheets.")
+    if encoding != "utf-8-sig" and (is_workbook or is_parquet):
+        raise InputError(f"{path} is not a text file, so an encoding does not apply to it.")
     try:
-        if suffix in (".parquet", ".pq"):
+        if is_parquet:
             frame = _parquet(path)
-        elif suffix in (".xlsx", ".xlsm"):
+        elif is_workbook:
             frame = _below_header(_sheet(path, sheet), path)
         elif suffix in (".xls", ".ods"):
             raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
@@ -46,8 +50,10 @@ def read_table(
             f"{path} is not {encoding.removesuffix('-sig')} text. Name its encoding, such as --encoding "
             "cp1252 or utf-16."
         ) from error
-    except (ValueError, LookupError, csv.Error, zipfile.BadZipFile) as error:
-        raise InputError(f"Cannot read {path}: {error}") from error
+    except Exception as error:  # A damaged file can fail in any layer of its reader.
+        raise InputError(
+            f"Cannot read {path}, which may be damaged: {type(error).__name__}: {error}"
+        ) from error
     frame.attrs = {"decimal": decimal, "separator": separator, "source": path.name}
     return frame
 
@@ -74,7 +80,7 @@ def _sheet(path: Path, sheet: str | None) -> list[list[Any]]:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown("sheet", sheet, map(str, book.sheet_names))
-        sheets = book.parse([sheet] if sheet else None, header=None, dtype=object, na_filter=False)
+        sheets = pd.read_excel(book, [sheet] if sheet else None, header=None, dtype=object, na_filter=False)
     tables = {name: cells for name, cells in sheets.items() if min(cells.shape) > 1} or sheets
     if len(tables) > 1:
         raise InputError(

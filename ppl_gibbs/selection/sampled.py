@@ -119,9 +119,8 @@ class Screen:
         normals = special.ndtri(stats.qmc.Sobol(classes, seed=0).random(count))
         draws = centre + np.einsum("ikl,sl->sik", spread, normals)
         parameters = problem.fixed_parameters | dict(zip(self._unknowns, scales, strict=True))
-        y = np.broadcast_to(problem.responses, draws.shape[:2])
         log_likelihood = problem.likelihood.evaluate(
-            draws if problem.classes else draws[..., 0], y, **parameters
+            draws if problem.classes else draws[..., 0], problem.responses, parameters
         )
         return float(np.log(count) - special.logsumexp(log_likelihood, axis=0).mean())
 

@@ -14,6 +14,11 @@ def failures(report):
     return [check for check in report.checks if check.status != "pass"]
 
 
+def test_the_default_suite_at_its_defaults(run_cli):
+    status, printed = run_cli("validate")
+    assert (status, "all 5 planted faults were caught" in printed) == (0, True), printed
+
+
 def test_the_default_suite_from_a_study_file(run_cli, tmp_path):
     (tmp_path / "study.toml").write_text(
         '\ufeffn = 30\nd = 40\nwidths = [10, 45]\nactivation = "Tanh"\npeers = false\n'
@@ -35,7 +40,7 @@ def test_the_default_suite_from_a_study_file(run_cli, tmp_path):
 
 
 def test_a_users_own_raw_data(nist):
-    report = nist["longley"].validate(beta=10, workers=1)
+    report = nist["longley"].validate(beta=10)
     assert not failures(report)
 
 

@@ -63,3 +63,30 @@ def test_the_asymptotic_criterion_uses_the_activations_own_limit():
     )
     # One draw's term lies within 12/n of its limit; Theorem 1 would be 1.2 away.
     assert np.abs(table["bic_plus_asymptotic"] - table["bic_plus"]).max() < 12 / 200
+
+
+@pytest.mark.parametrize(
+    ("change", "bias"),
+    [(lambda x: 0.3 * x, False), (lambda x: x + 1, False), (np.cumsum, False), (np.array, True)],
+)
+def test_the_asymptotic_criterion_needs_standard_inputs(change, bias):
+    rng, feature_map = np.random.default_rng(0), pg.RandomFeatures(50, 60, bias=bias)
+    inputs = np.apply_along_axis(change, 1, rng.normal(size=(40, 50)))
+    problem = pg.Regression(feature_map(inputs), rng.normal(size=40), ridge=0.005, noise_sd=0.3)
+    table = problem.sweep_widths(feature_map=feature_map)
+    assert table["bic_plus_asymptotic"].isna().all()
+    assert not table["limit_applies"].any()
+    assert "not applicable" in problem.criteria(feature_map=feature_map).at["BIC+ asymptotic", "note"]
+
+
+@given(
+    st.integers(2, 9), st.integers(0, 12), st.floats(0.5, 30), st.sampled_from([0.4, pg.VariancePrior(2, 1)])
+)
+def test_a_sweep_over_ridge_keeps_the_intercepts_own_prior(n, p, beta, noise_sd):
+    rng, options = np.random.default_rng(n), {"noise_sd": noise_sd, "intercept": True, "intercept_sd": 3}
+    features, y = rng.normal(1, 1, (n, p)), rng.normal(2, 1, n)
+    table = pg.Regression(features, y, ridge=1, **options).sweep_ridge([0.01, 7], beta)
+    for ridge, row in table.iterrows():
+        exact = pg.Regression(features, y, ridge=ridge, **options).exact(beta)
+        for name in ("bic_plus", "kl", "l2_term", "dof"):
+            assert row[name] == pytest.approx(getattr(exact, name), rel=1e-8)

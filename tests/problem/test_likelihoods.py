@@ -1,6 +1,7 @@
 """Sampled evidences for each likelihood against quadrature."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import zoo
@@ -152,3 +153,74 @@ def test_a_sampled_sweep_has_errors():
     table = problem.sweep_widths([3, 30])
     assert table["reliable"].all()
     assert_near(table.at[30, "log_evidence"], table.at[30, "se"], quadrature(problem).log_partition, 0.1)
+
+
+def test_new_columns_are_matched_by_name():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 3)), columns=list("abc"))
+    problem = pg.Regression(frame, frame @ [1, 5, -3], prior_sd=5, noise_sd=0.1)
+    assert problem.predict(frame[list("cab")].assign(note="text")).equals(problem.predict(frame.to_numpy()))
+    with pytest.raises(pg.InputError, match="column named 'b'"):
+        problem.predict(frame.rename(columns={"b": "B"}))
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        lambda eta: pm.Gamma.dist(3, 3 / pm.math.exp(eta)),
+        lambda eta: pm.Truncated.dist(pm.Poisson.dist(pm.math.exp(eta)), lower=1),
+    ],
+)
+def test_a_rows_prediction_depends_on_that_row_alone(distribution):
+    problem = pg.Regression(np.ones((4, 1)), [1, 2, 2, 3], pg.Likelihood("own", distribution), prior_sd=1)
+    result = problem.evidence()
+    table = problem.predict([[1.0], [0.2], [1], [1]], result)
+    assert table.duplicated().tolist() == [False, False, True, True]
+    assert table.iloc[0].equals(problem.predict([[1.0]], result).iloc[0])
+
+
+def ordinal_density(eta, y, cutpoints):
+    edges = pm.math.concatenate([[-50.0], cutpoints, [50.0]])
+    above, below = edges[y.astype(int)], edges[y.astype(int) + 1]
+    return pm.math.log(pm.math.sigmoid(below - eta) - pm.math.sigmoid(above - eta))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"distribution": lambda eta, cutpoints: pm.OrderedLogistic.dist(eta=eta, cutpoints=cutpoints)},
+        {"loss": lambda eta, y, cutpoints: -ordinal_density(eta, y, cutpoints)},
+    ],
+)
+def test_a_vector_parameter(form):
+    x, y = np.linspace(-2, 2, 9), np.array([0, 0, 1, 0, 1, 2, 1, 2, 2])
+    ordinal = pg.Likelihood("ordinal", parameters={"cutpoints": None}, **form)
+
+    def log_joint(w, low, high):
+        edges = np.stack(np.broadcast_arrays(-np.inf, low, high, np.inf, w)[:4], axis=-1)
+        chances = special.expit(edges[..., y + 1] - w[..., None] * x) - special.expit(
+            edges[..., y] - w[..., None] * x
+        )
+        return stats.norm.logpdf(w) + np.log(np.maximum(chances, 1e-300)).sum(axis=-1)
+
+    fixed = pg.Regression(np.c_[x], y, ordinal, prior_sd=1, cutpoints=[-1, 1])
+    assert_right(result := fixed.evidence(), zoo.integrate(lambda w: log_joint(w, -1, 1), -6, 6))
+    assert fixed.predict([[-2.0], [0], [2]], result)["mean"].is_monotonic_increasing
+
+    def prior(name):
+        return pm.Normal(name, shape=2, transform=pm.distributions.transforms.ordered, initval=[-1, 1])
+
+    grid = np.arange(-5, 5, 0.2)
+    w, low, high = np.meshgrid(grid, grid, grid)
+    ordered = np.log(2 * 0.2**3) + stats.norm.logpdf(low) + stats.norm.logpdf(high) + log_joint(w, low, high)
+    free = pg.Regression(np.c_[x], y, ordinal, prior_sd=1, cutpoints=prior)
+    assert_right(result := free.evidence(), special.logsumexp(ordered))
+    assert free.predict([[-2.0], [0], [2]], result)["mean"].is_monotonic_increasing
+    assert (free.classical().k, free.classical().undefined) == (3, "")
+
+
+def test_numpy_in_a_loss_is_named():
+    huber = pg.Likelihood(
+        "huber", loss=lambda eta, y: np.where(abs(y - eta) < 1, (y - eta) ** 2, abs(y - eta))
+    )
+    with pytest.raises(pg.InputError, match=r"'huber' failed.*pm\.math\.where"):
+        pg.Regression([[1.0]], [1.0], huber, prior_sd=1)

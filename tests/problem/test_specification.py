@@ -66,7 +66,9 @@ def test_bad_input_names_its_cause(arguments, options, message):
 )
 def test_densities_match_scipy_far_into_the_tails(name, parameters, reference):
     eta, y = np.array([-12, -1, 0.3, 40]), np.array([1, 0, 1, 0])
-    np.testing.assert_allclose(BUILT_IN[name].evaluate(eta, y, **parameters), reference(y, eta), rtol=1e-9)
+    np.testing.assert_allclose(
+        BUILT_IN[name].evaluate(eta[None], y, parameters)[0], reference(y, eta), rtol=1e-9
+    )
 
 
 def test_ordinary_pymc_calls_work_at_any_temperature():

@@ -1,6 +1,7 @@
 """A table as people really save it gives the clean table's numbers, or a message that names the cause."""
 
 import unicodedata
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -139,3 +140,23 @@ def test_everything_left_out_is_accounted_for():
 def test_a_table_past_the_limits_is_refused():
     with pytest.raises(pg.InputError, match="1,000,001 rows; the limit is 1,000,000"):
         prepared(pd.DataFrame({"y": np.zeros(1_000_001)}), "y")
+
+
+def test_parquet_with_nullable_and_list_columns(tmp_path):
+    x = np.random.default_rng(0).normal(size=(2, 30))
+    frame = pd.DataFrame({"y": x[0], "tags": [["a", "b"], ["c"]] * 15, "count": pd.array([*x[1, 1:], None])})
+    frame.to_parquet(tmp_path / "table.parquet")
+    assert prepare(read_table(tmp_path / "table.parquet"), "y", (), (), None).rows["used"] == 29
+
+
+@pytest.mark.parametrize("part", ["xl/workbook.xml", "xl/worksheets/sheet1.xml", "[Content_Types].xml"])
+def test_a_damaged_workbook_is_named(part, tmp_path):
+    pd.DataFrame({"x": range(9), "y": range(9)}).to_excel(tmp_path / "whole.xlsx")
+    with (
+        zipfile.ZipFile(tmp_path / "whole.xlsx") as whole,
+        zipfile.ZipFile(tmp_path / "cut.xlsx", "w") as cut,
+    ):
+        for name in whole.namelist():
+            cut.writestr(name, whole.read(name)[: -40 if name == part else None])
+    with pytest.raises(pg.InputError, match=r"Cannot read .*cut\.xlsx"):
+        read_table(tmp_path / "cut.xlsx")

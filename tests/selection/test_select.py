@@ -115,3 +115,18 @@ def test_class_labels_stay_text_in_a_spreadsheet(run_cli):
     table("intercept", rows=20)[["y"]].assign(y=["=1+1"] * 15 + ["b"] * 5).to_csv("data.csv", index=False)
     assert run_cli("select", "data.csv", "--target", "y", "--workers", "1")[0] == 0
     assert run_cli("predict", "ppl-gibbs-report", "data.csv")[1].splitlines()[1].startswith("2,'=1+1,")
+
+
+def test_any_index_reaches_the_report_at_default_settings(tmp_path):
+    frame = table("linear").set_axis(pd.date_range("2024-01-01", periods=120))
+    frame.iloc[3, 0] = np.nan
+    assert pg.select(frame, "y", out=tmp_path).best.kind == "linear"
+    assert pg.Report.read(tmp_path).rows["missing input"] == ["2024-01-04 00:00:00"]
+
+
+def test_predictions_are_plain_lines_with_plain_numbers(run_cli, monkeypatch):
+    pd.DataFrame({"y": [-1] * 15 + [1] * 5}).to_csv("data.csv", index=False)
+    assert run_cli("select", "data.csv", "--target", "y")[0] == 0
+    monkeypatch.setattr("os.linesep", "\r\n")
+    printed = run_cli("predict", "ppl-gibbs-report", "data.csv")[1]
+    assert (printed.splitlines()[1].startswith("2,-1,"), "?" in printed) == (True, False)

@@ -36,6 +36,7 @@ def growth_job(seed: int) -> dict[str, Any]:
 
 def laplace_job(seed: int) -> list[dict[str, Any]]:
     from ppl_gibbs.sampling.laplace import laplace
+    from ppl_gibbs.sampling.translate.graph import snapshot
 
     rng, runs = np.random.default_rng(seed), []
     features = rng.standard_normal((_LOGISTIC_SIZES[-1], 4))
@@ -43,7 +44,8 @@ def laplace_job(seed: int) -> list[dict[str, Any]]:
     for n in _LOGISTIC_SIZES:
         model = Regression(features[:n], y[:n], "bernoulli", prior_sd=3).model()
         runs.append(
-            as_record(estimate(model, seed + n, target_se=0.004)) | {"laplace": laplace(model).log_partition}
+            as_record(estimate(model, seed + n, target_se=0.004))
+            | {"laplace": laplace(snapshot(model)).log_partition}
         )
     return runs
 

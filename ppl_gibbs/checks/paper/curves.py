@@ -50,6 +50,9 @@ def sweep_job(paper: PaperSettings, seed: int, ridge: float | None = None, **cha
         table = problem.sweep_widths(
             extra=["aic_plus", "classical", "bic_minus"], test=(features, y), feature_map=source.features
         )
+        # Figures 4 and 5 show it for anisotropic inputs too, where it is not a limit.
+        table["bic_plus_asymptotic"] = table.eval("bic_plus - covariance_term + covariance_limit")
+        table = table.drop(columns="limit_applies")
         table["train_loss"] = table["expected_risk"] - table["dof"] / (2 * paper.n)
         table["gap"], table["penalty"] = table["test_risk"] - table["expected_risk"], table["kl"] / paper.n
         tables.append(table)

@@ -1,17 +1,24 @@
 """Errors for densities that are undefined somewhere that matters."""
 
+import itertools
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.type import TensorType
 
 from ppl_gibbs.arrays import Array
+from ppl_gibbs.batches import Batched
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.sampling.engine.gaussian import Gaussian
-from ppl_gibbs.sampling.translate.batches import Batched
-from ppl_gibbs.sampling.translate.density import CUT, LIKELIHOOD, PRIOR, Density
+from ppl_gibbs.sampling.translate.density import CUT, LIKELIHOOD, PRIOR, Density, combine
+from ppl_gibbs.sampling.translate.kernels import Sites
 
 # NaN that borders on a density this far below the peak is overflow, and counts as zero.
 _OVERFLOW_DROP = 100.0
+# Floats end near exp(±709).
+_EXTREME_LOG = 700.0
 
 
 def require_no_nan(density: Density, values: Array, anchor: Array | None) -> None:
@@ -26,27 +33,84 @@ def require_no_nan(density: Density, values: Array, anchor: Array | None) -> Non
             continue
         if anchor is None:
             raise _undefined_term(density, outside[0])
-        inside = np.tile(anchor, (len(outside), 1))
+        inside, outside = _border(partial(_is_defined, density, term), anchor, outside)
         peak = density.evaluate(identity, anchor[None]).terms[0, term]
-        for _ in range(50):
-            middle = (inside + outside) / 2
-            defined = density.evaluate(identity, middle).terms[:, [term]] < np.inf
-            inside, outside = np.where(defined, middle, inside), np.where(defined, outside, middle)
         border = density.evaluate(identity, inside).terms
         heights = np.where(border[:, PRIOR] == -np.inf, -np.inf, border[:, term])
-        if heights.max() > peak - _OVERFLOW_DROP - density.size:
-            raise _undefined_term(density, outside[np.argmax(heights)] * (1 + 1e-9) - 1e-9 * anchor)
+        high = np.argsort(-heights)[: np.sum(heights > peak - _OVERFLOW_DROP - density.size)]
+        # Whether overflow cuts off any mass is judged later, from the posterior.
+        for row, names in zip(high, _overflowing(density, inside[high]) if len(high) else [], strict=True):
+            if not names:
+                raise _undefined_term(density, outside[row] * (1 + 1e-9) - 1e-9 * anchor)
+
+
+def _is_defined(density: Density, term: int, values: Array) -> Array:
+    return density.evaluate(density.plain(np.zeros(4)), values).terms[:, term] < np.inf
+
+
+def _border(is_inside: Callable[[Array], Array], start: Array, outside: Array) -> tuple[Array, Array]:
+    inside = start
+    for _ in range(50):
+        middle = (inside + outside) / 2
+        is_in = is_inside(middle)[:, None]
+        inside, outside = np.where(is_in, middle, inside), np.where(is_in, outside, middle)
+    # A little way back, since NumPy rounds differently from JAX.
+    return inside + 1e-12 * (start - inside), outside
+
+
+def _overflowing(density: Density, walls: Array) -> list[list[str]]:
+    """At each wall, the latents that take a float to the end of its range; none if the wall is real."""
+    values = density.graph.values
+    steps = [x for x in ancestors(density.graph.log_terms.values()) if isinstance(x.type, TensorType)]
+    steps = [x for x in steps if x.dtype == "float64" and x.owner]
+    found = Batched(steps, list(values.values()), optimise=False)(
+        len(walls), np.random.default_rng(0), *density.layout.split(walls)
+    )
+    sizes = [np.abs(np.log(np.abs(numbers.reshape(len(walls), -1)))) for numbers in found]
+    is_extreme = np.transpose([np.any((size > _EXTREME_LOG) & (size < np.inf), axis=1) for size in sizes])
+    sources = [set(ancestors(itertools.compress(steps, row))) for row in is_extreme]
+    return [[name for name, value in values.items() if value in source] for source in sources]
+
+
+def lost_to_overflow(density: Density, points: Array, sites: Sites, weights: Array) -> list[str]:
+    """A reason for doubt, if the posterior `points` run up against the limits of a float."""
+    target = density.plain(weights, sites)
+
+    def heights(z: Array) -> Array:
+        return combine(density.evaluate(target, z).terms, weights)
+
+    beyond = 2 * points - np.median(points, axis=0)
+    blocked = np.flatnonzero(np.isinf(heights(beyond)))[:32]
+    if not len(blocked):
+        return []
+    inside, _ = _border(lambda z: np.isfinite(heights(z)), points[blocked], beyond[blocked])
+    reached = inside[heights(inside) > np.quantile(heights(points), 0.01) - 3][:8]
+    at_walls = (
+        _overflowing(density, density.values(reached, sites, target.site_power)) if len(reached) else []
+    )
+    names = ", ".join(map(repr, dict.fromkeys(itertools.chain(*at_walls))))
+    reason = (
+        f"Part of the mass of {names} lies where the density overflows or underflows. Use a less vague prior."
+    )
+    return [reason] if names else []
 
 
 def _undefined_term(density: Density, value: Array) -> ModelError:
     names = _terms_where(density, value[None], lambda total: ~(total < np.inf))
     return ModelError(
         f"The log density of {names} is NaN or +∞ for parameters that the prior allows. Check its data for "
-        "NaN, and write a forbidden region as minus infinity: pt.switch(allowed, value, -np.inf)."
+        "NaN and its indices' range, and write a forbidden region as minus infinity: "
+        "pt.switch(allowed, value, -np.inf)."
     )
 
 
-def nowhere_positive(density: Density, values: Array) -> ModelError:
+def nowhere_positive(density: Density, values: Array, weights: Array) -> ModelError:
+    flowed = density.evaluate(density.plain(weights), values[:64], gradient=True)
+    if np.isfinite(combine(flowed.terms, weights)).any() and np.isnan(flowed.gradient).any(axis=1).all():
+        return ModelError(
+            "The density is finite, but JAX finds its gradient NaN at every point tried. Look for an "
+            "operation without a derivative there, such as an eigendecomposition with repeated values."
+        )
     names = _terms_where(density, values[:64], lambda total: ~np.isfinite(total))
     return ModelError(
         f"The density of {names} is zero at every point tried. Check that the data lie in the likelihood's "
@@ -55,12 +119,15 @@ def nowhere_positive(density: Density, values: Array) -> ModelError:
 
 
 def _terms_where(density: Density, values: Array, is_faulty: Callable[[Array], Array]) -> str:
-    graph = density.graph
-    evaluate = Batched([term.sum() for term in graph.log_terms.values()], list(graph.values.values()))
-    totals = evaluate(len(values), np.random.default_rng(0), *density.layout.split(values))
-    faulty = [
-        repr(name) for name, total in zip(graph.log_terms, totals, strict=True) if is_faulty(total).all()
-    ]
+    faulty, inputs = [], list(density.graph.values.values())
+    for name, term in density.graph.log_terms.items():
+        try:
+            (total,) = Batched([term.sum()], inputs)(
+                len(values), np.random.default_rng(0), *density.layout.split(values)
+            )
+        except (IndexError, AssertionError, ValueError):  # Where JAX gives NaN.
+            total = np.full(1, np.nan)
+        faulty += [repr(name)] * bool(is_faulty(total).all())
     return " and ".join(faulty) or "the model"
 
 
@@ -69,8 +136,7 @@ def require_bounded(density: Density, fit: Gaussian, what: str) -> None:
     graph = density.graph
     reach = density.layout.split(np.abs(fit.mean) + 2 * np.linalg.norm(fit.basis, axis=1))
     for name, extent in zip(graph.latents, reach, strict=True):
-        # A transformed value meets overflow near 700 before it can run further.
-        if not np.all(extent < (1e30 if graph.transforms[name] is None else 600)):
+        if not np.all(extent < 1e30):
             raise ModelError(
                 f"The {what} of {name!r} is improper: its density has no finite integral, so the evidence is "
                 "undefined. Give it a proper prior."

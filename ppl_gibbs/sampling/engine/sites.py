@@ -40,7 +40,7 @@ def _regressed(density: Density, values: Array, gradient: Array, fading: float) 
     sites = Sites(blank.precision.copy(), blank.shift.copy(), fading)
     _, gain, noise = density.describe(values, sites, 0, straighten=False)[1]
     block = layout.coordinates(layout.blocks)
-    pull, effect = gradient[:, block] * noise**2 / gain, values[:, block] * gain
+    pull, effect = np.where(gain, gradient[:, block] * noise**2 / gain, 0), values[:, block] * gain
     usable = np.isfinite(pull + effect).all(axis=1)
     pull, effect = pull[usable], effect[usable]
     regressors = np.insert(values[usable][:, layout.coordinates(layout.shared)], 0, 1, axis=1)

@@ -72,7 +72,7 @@ def survey(
             sites, starts[0], previous_elbo = fit_sites(density, values, weights), values[0], fit.elbo
             fit, climbed = search()
     if not fit:
-        raise nowhere_positive(density, starts)
+        raise nowhere_positive(density, starts, weights)
     modes = find_modes(density, Target(scale, weights, sites, power), fit, climbed, rng)
     best = modes.fits[0]
     nearby = density.values(best.gaussian.points(np.vstack([0 * best.z[:1], 2 * best.z[:128]])), sites, power)
@@ -128,7 +128,7 @@ def _rare_starts(
         if len(found) >= 16:
             break
     if not len(found):
-        raise nowhere_positive(density, prior.rough_draws)
+        raise nowhere_positive(density, prior.rough_draws, weights)
     return found[:count]
 
 

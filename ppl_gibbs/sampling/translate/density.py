@@ -17,7 +17,9 @@ from ppl_gibbs.errors import ModelError
 from ppl_gibbs.sampling.engine.gaussian import Gaussian
 from ppl_gibbs.sampling.translate.graph import ModelGraph
 from ppl_gibbs.sampling.translate.hierarchy import find_hierarchy
+from ppl_gibbs.sampling.translate.jax_backend import double_precision
 from ppl_gibbs.sampling.translate.kernels import Kernels, Layout, Sites
+from ppl_gibbs.sampling.translate.log_scale import on_log_scale
 from ppl_gibbs.sampling.translate.to_jax import Program, program
 
 PRIOR, CUT, LIKELIHOOD, REFERENCE = range(4)
@@ -56,6 +58,7 @@ def combine(terms: Array, weights: Array) -> Array:
 
 
 class Density:
+    @double_precision()
     def __init__(self, graph: ModelGraph):
         self.graph = graph
         names = list(graph.latents)
@@ -76,7 +79,7 @@ class Density:
             sum((graph.log_terms[name].sum() for name in group), pt.constant(0.0, dtype="float64"))
             for group in groups
         ]
-        described = [part for block in hierarchy.blocks.values() for part in block]
+        described = on_log_scale(part for block in hierarchy.blocks.values() for part in block)
         lifted = program(list(graph.values.values()), [*totals, *described])
         self._data = jax.device_put([lifted.scalars, *lifted.arrays])
         try:
@@ -115,6 +118,7 @@ class Density:
         """The density of the values themselves or, with `sites`, of the points."""
         return Target(self._identity, weights, sites, float(weights[LIKELIHOOD]))
 
+    @double_precision()
     def flow(
         self, target: Target, z: Array, momentum: Array, angle: Array, frame: Array, steps: int
     ) -> Flowed:
@@ -138,6 +142,7 @@ class Density:
         frame = np.stack([np.zeros(self.size), np.ones(self.size)])
         return self.flow(target, z, z, np.zeros(len(z)), frame, int(gradient))
 
+    @double_precision()
     def describe(self, given: Array, sites: Sites, power: float, *, straighten: bool) -> tuple[Array, Array]:
         """The values, and (point, gain, noise) for the coordinates of the hierarchical blocks."""
         results = [
@@ -172,6 +177,8 @@ class Density:
 def _kernels_for(lifted: Program, layout: Layout, data: list[Array]) -> Kernels:
     """Reuse the compiled programs of the last few structures; keeping them all would let memory grow."""
     key = (lifted.structure(), layout)
+    if key[0] is None:
+        return Kernels(lifted.function(), layout, data)
     with _compiled_lock:
         _compiled[key] = _compiled.pop(key) if key in _compiled else Kernels(lifted.function(), layout, data)
         if len(_compiled) > _KEPT_PROGRAMS:

@@ -8,20 +8,24 @@ import pymc as pm
 import xarray as xr
 
 from ppl_gibbs.arrays import Array
+from ppl_gibbs.batches import Batched
 from ppl_gibbs.errors import ModelError
-from ppl_gibbs.sampling.translate.batches import Batched
-from ppl_gibbs.sampling.translate.graph import ModelGraph, rebuilt, shape_of
+from ppl_gibbs.graphs import rebuilt, shape_of
+from ppl_gibbs.sampling.labels import index_of
+from ppl_gibbs.sampling.translate.graph import ModelGraph
 from ppl_gibbs.sampling.translate.kernels import Layout
+from ppl_gibbs.sampling.translate.log_scale import on_log_scale
+from ppl_gibbs.sampling.translate.observed import observations
 
 
 @dataclass(frozen=True)
 class Labels:
-    coords: dict[str, list[Any]]
+    coords: dict[str, Any]
     dims: dict[str, list[Any]]
 
     @classmethod
     def of(cls, model: pm.Model) -> "Labels":
-        coords = {name: list(values) for name, values in model.coords.items() if values is not None}
+        coords = {name: index_of(list(values)) for name, values in model.coords.items() if values is not None}
         return cls(coords, {name: list(dims) for name, dims in model.named_vars_to_dims.items()})
 
     def dataset(self, arrays: dict[str, Array], leading: list[str]) -> xr.Dataset:
@@ -42,13 +46,6 @@ class Labels:
         return dim is not None and len(self.coords.get(dim, range(length))) == length
 
 
-def observations(graph: ModelGraph) -> dict[str, Array]:
-    return {
-        name: data[graph.present[name]] if name in graph.present else data
-        for name, data in graph.data.items()
-    }
-
-
 def numbers_per_draw(graph: ModelGraph) -> int:
     sizes = [np.prod(shape_of(graph.outputs[name])) for name in graph.latents if name in graph.outputs]
     return int(sum(sizes)) + sum(data.size for data in graph.data.values())
@@ -62,7 +59,10 @@ def named_draws(
     parts = layout.split(values.reshape(-1, size))
     # Without observed variables, the loss terms are the only pointwise quantities.
     pointwise = list(graph.observed) or graph.potentials_in("likelihood")
-    expressions = [*graph.in_values(graph.outputs.values()), *(graph.log_terms[name] for name in pointwise)]
+    expressions = [
+        *on_log_scale(graph.in_values(graph.outputs.values())),
+        *(graph.log_terms[name] for name in pointwise),
+    ]
     results = Batched(expressions, list(graph.values.values()))(chains * draws, rng, *parts)
     arrays = iter(
         np.ascontiguousarray(result).reshape(chains, draws, *result.shape[1:]) for result in results

@@ -12,15 +12,17 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
-from pymc.pytensorf import constant_fold
 from pytensor.compile import SharedVariable
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors, graph_inputs, toposort
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, graph_inputs
 from pytensor.tensor.random.type import RandomType
 
 from ppl_gibbs.arrays import Array
 from ppl_gibbs.errors import ModelError
-from ppl_gibbs.sampling.translate.transforms import sampling_transform
+from ppl_gibbs.graphs import is_random, plain, rebuilt, shape_of, value_of
+from ppl_gibbs.sampling.translate.indices import require_indices_in_range
+from ppl_gibbs.sampling.translate.log_scale import on_log_scale
+from ppl_gibbs.sampling.translate.transforms import keeps_density, sampling_transform
 
 ROLES = ("prior", "likelihood")
 _GROUPS = ("latents", "observed", "potentials", "outputs")
@@ -60,6 +62,21 @@ class ModelGraph:
         blockers = [*self.latents.values(), *self.observed.values()]
         found = set(ancestors(list(variables), blockers=blockers))
         return {name for name, latent in self.latents.items() if latent in found}
+
+    def is_named(self, variable: Variable) -> bool:
+        return variable in self.latents.values() or variable in self.observed.values()
+
+    def parts(self, name: str) -> list[Variable]:
+        """A variable and the unnamed distributions that it is made of, such as a mixture's components."""
+        found = [(self.latents | self.observed)[name]]
+        for rv in found:
+            found += [
+                source
+                for source in rv.owner.inputs
+                if source.owner and is_random(source.owner) and not isinstance(source.type, RandomType)
+                if not self.is_named(source)
+            ]
+        return found
 
     def unconstrain(self, name: str) -> Variable:
         latent, transform = self.latents[name], self.transforms[name]
@@ -103,7 +120,9 @@ class ModelGraph:
         for name, present in self.present.items():
             if terms[name].ndim == present.ndim:
                 terms[name] = terms[name][np.nonzero(present)]
-        return terms | dict(zip(self.potentials, self.in_values(self.potentials.values()), strict=True))
+        terms |= dict(zip(self.potentials, self.in_values(self.potentials.values()), strict=True))
+        require_indices_in_range(terms, self.values, self.shapes)
+        return dict(zip(terms, on_log_scale(terms.values()), strict=True))
 
     @property
     def likelihood_terms(self) -> list[str]:
@@ -111,50 +130,6 @@ class ModelGraph:
 
     def potentials_in(self, role: str) -> list[str]:
         return [name for name in self.potentials if self.roles[name] == role]
-
-
-def rebuilt(variables: Iterable[Variable], replacements: Mapping[Variable, Variable]) -> list[Variable]:
-    """The variables with sub-graphs replaced, also inside the replacements; the originals are untouched.
-
-    PyTensor's own `clone_replace` would leave two copies of a random variable that both sides use.
-    """
-    copies: dict[Variable, Variable] = {}
-
-    def resolve(variable: Variable) -> Variable:
-        if variable in replacements and variable not in copies:
-            copies[variable] = visit([replacements[variable]])[0]
-        return copies.get(variable, variable)
-
-    def visit(outputs: list[Variable]) -> list[Variable]:
-        for node in toposort(outputs, blockers=[*replacements, *copies]):
-            inputs = [resolve(source) for source in node.inputs]
-            if any(new is not old for new, old in zip(inputs, node.inputs, strict=True)):
-                for old, new in zip(
-                    node.outputs, node.clone_with_new_inputs(inputs, strict=False).outputs, strict=True
-                ):
-                    if old not in replacements:
-                        copies.setdefault(old, new)
-        return [resolve(output) for output in outputs]
-
-    return visit(list(variables))
-
-
-def plain(variable: Variable) -> Variable:
-    """An ordinary tensor, also for the named tensors of `pymc.dims`."""
-    return pt.as_tensor(variable, allow_xtensor_conversion=True)
-
-
-def shape_of(variable: Variable) -> tuple[int, ...]:
-    if None not in variable.type.shape:
-        return tuple(variable.type.shape)
-    return tuple(int(length) for length in value_of(plain(variable).shape))
-
-
-def value_of(variable: Variable) -> Array:
-    """The value of an expression that depends on constants alone."""
-    if isinstance(variable, Constant):
-        return np.asarray(variable.data)
-    return np.asarray(constant_fold([variable])[0])
 
 
 def snapshot(model: pm.Model, roles: Mapping[str, str] | None = None) -> ModelGraph:
@@ -166,7 +141,7 @@ def snapshot(model: pm.Model, roles: Mapping[str, str] | None = None) -> ModelGr
     observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
     if any(isinstance(source.type, RandomType) for source in graph_inputs(observations)):
         raise ModelError("The observed data are random, as with pm.Minibatch. Observe the whole data set.")
-    transforms = {rv.name: sampling_transform(model.rvs_to_transforms[rv]) for rv in model.free_RVs}
+    transforms = {rv.name: sampling_transform(rv, model.rvs_to_transforms[rv]) for rv in model.free_RVs}
     graph = ModelGraph(
         latents={rv.name: rv for rv in model.free_RVs},
         observed={rv.name: rv for rv in model.observed_RVs},
@@ -178,7 +153,7 @@ def snapshot(model: pm.Model, roles: Mapping[str, str] | None = None) -> ModelGr
             for rv, data in zip(model.observed_RVs, observations, strict=True)
         },
         roles=_potential_roles(model, roles or {}),
-        altered=any(transforms[rv.name] is not model.rvs_to_transforms[rv] for rv in model.free_RVs),
+        altered=not all(map(keeps_density, transforms.values())),
     )
     graph = graph.substitute(_frozen([*model.basic_RVs, *model.potentials, *model.deterministics]))
     graph = _without_missing_responses(graph)

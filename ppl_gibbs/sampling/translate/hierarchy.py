@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Variable
 from pytensor.scalar import Mul
 
-from ppl_gibbs.sampling.translate.graph import ModelGraph, shape_of
+from ppl_gibbs.graphs import shape_of
+from ppl_gibbs.sampling.translate.graph import ModelGraph
 from ppl_gibbs.sampling.translate.reduction import OBSERVATIONS_PER_WEIGHT, users_of
 from ppl_gibbs.sampling.translate.scales import ON_THE_LINE, family, location_and_scale, parameters
 
@@ -51,7 +52,7 @@ def find_hierarchy(graph: ModelGraph) -> Hierarchy:
             continue
         location, scale = described
         is_weights = family(rv) == "normal" and sizes[name] > 1
-        gain = gain_of(rv, users) if is_weights else one
+        gain = _gain(rv, users) if is_weights else one
         has_gain = usable(name, gain)
         has_noise = (
             is_weights and sizes[name] * OBSERVATIONS_PER_WEIGHT >= observations and usable(name, noise)
@@ -82,7 +83,7 @@ def _noise_scale(graph: ModelGraph) -> Variable:
     return pt.constant(1.0)
 
 
-def gain_of(rv: Variable, users: dict[Variable, list[Apply]]) -> Variable:
+def _gain(rv: Variable, users: dict[Variable, list[Apply]]) -> Variable:
     """The product of the factors that the variable is multiplied by before any other use."""
     gain, current = pt.constant(1.0), rv
     while len(users[current]) == 1 and isinstance(getattr(users[current][0].op, "scalar_op", None), Mul):

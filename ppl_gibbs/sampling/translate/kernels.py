@@ -101,10 +101,8 @@ class Kernels:
             location, scale, gain, noise = self._function(*values, *data)[3 + 4 * order : 7 + 4 * order]
             shape, part = layout.shapes[latent], layout.slices[latent]
             is_correlated = jnp.ndim(scale) > len(shape)
-            gain = (
-                gain
-                * jnp.abs(gain * (jnp.linalg.diagonal(scale) if is_correlated else scale)) ** -sites.fading
-            )
+            reach = jnp.abs(gain * (jnp.linalg.diagonal(scale) if is_correlated else scale))
+            gain = gain * jnp.maximum(reach, 1e-100) ** -sites.fading
             pull = power * gain / noise**2
             precision = pull * gain * sites.precision[part].reshape(shape)
             shift = pull * (sites.shift[part] @ regressors).reshape(shape)

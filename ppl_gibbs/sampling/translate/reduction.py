@@ -13,11 +13,12 @@ import pymc as pm
 import pytensor.tensor as pt
 import scipy.linalg
 from pytensor.graph.basic import Apply, Variable
-from pytensor.graph.traversal import ancestors, applys_between
+from pytensor.graph.traversal import applys_between
 from pytensor.tensor.elemwise import DimShuffle
 
 from ppl_gibbs.arrays import Array
-from ppl_gibbs.sampling.translate.graph import ModelGraph, shape_of, value_of
+from ppl_gibbs.graphs import is_fixed, shape_of, value_of
+from ppl_gibbs.sampling.translate.graph import ModelGraph
 from ppl_gibbs.sampling.translate.scales import family, parameters
 
 # Beyond this many observations per weight, an unknown noise scale makes no funnel.
@@ -54,26 +55,22 @@ def _product(graph: ModelGraph, weights: Variable) -> Apply | None:
         return None
     node = users[operand][0]
     is_product = type(getattr(node.op, "core_op", node.op)).__name__ == "Dot" and node.inputs[1] is operand
-    return node if is_product and _is_fixed(node.inputs[0]) else None
-
-
-def _is_fixed(variable: Variable) -> bool:
-    return not any(type(source.type).__name__.startswith("Random") for source in ancestors([variable]))
+    return node if is_product and is_fixed(node.inputs[0]) else None
 
 
 def _reduce(graph: ModelGraph, name: str) -> ModelGraph:
     weights = graph.latents[name]
     product = _product(graph, weights)
     location, scale = parameters(weights)
-    if product is None or not _is_fixed(location):
+    if product is None or not is_fixed(location):
         return graph
     shape = shape_of(weights)
     rows, width = shape_of(product.inputs[0])
     shared_scale = all(scale.type.broadcastable)
-    if not shared_scale and not (_is_fixed(scale) and all(scale.type.broadcastable[1:])):
+    if not shared_scale and not (is_fixed(scale) and all(scale.type.broadcastable[1:])):
         return graph
     # With few weights nothing is saved, but the rotation makes them independent, which straightens funnels.
-    if _is_fixed(scale) and width * (1 if len(graph.latents) == 1 else OBSERVATIONS_PER_WEIGHT) <= rows:
+    if is_fixed(scale) and width * (1 if len(graph.latents) == 1 else OBSERVATIONS_PER_WEIGHT) <= rows:
         return graph
     features = value_of(product.inputs[0]).astype(float)
     stretch = np.ones((width, 1)) if shared_scale else value_of(scale).reshape(width, 1)

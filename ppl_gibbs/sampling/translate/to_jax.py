@@ -1,7 +1,6 @@
 """Turn a PyTensor graph into a JAX function that takes its data as arguments."""
 
-import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,16 @@ import numpy as np
 from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.traversal import ancestors
-from pytensor.link.jax.dispatch import jax_funcify, jax_typify
 from pytensor.link.utils import fgraph_to_python
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.subtensor import indices_from_subtensor
 from pytensor.tensor.type import TensorType
 
 from ppl_gibbs.arrays import Array
+from ppl_gibbs.cores import ignoring_warnings
+from ppl_gibbs.graph_key import Opaque, graph_key
+from ppl_gibbs.sampling.translate.indices import has_computed_index
+from ppl_gibbs.sampling.translate.jax_backend import dispatch
 
 _REWRITER = JAX.including("local_check_parameter_to_ninf_switch").optimizer
 # Scalars that come from formulas, not from data: the compiler does better for seeing them.
@@ -39,6 +42,7 @@ _SINGULAR = {
     "Expm1",
     "Erfcx",
     "GammaLn",
+    "Mul",
 }
 
 
@@ -49,45 +53,39 @@ class Program:
     scalars: Array
     arrays: list[Array]
 
-    def structure(self) -> Hashable:
-        """Equal for programs that differ only in their data."""
-        index = {variable: i for i, variable in enumerate(self.fgraph.inputs)}
-
-        def name(variable: Variable) -> Hashable:
-            return (
-                (variable.type, variable.signature()) if isinstance(variable, Constant) else index[variable]
-            )
-
-        steps = []
-        for node in self.fgraph.toposort():
-            steps.append((node.op, tuple(map(name, node.inputs))))
-            index.update({output: len(index) + i for i, output in enumerate(node.outputs)})
-        types = tuple(variable.type for variable in self.fgraph.inputs)
-        return types, tuple(steps), tuple(map(name, self.fgraph.outputs)), tuple(a.shape for a in self.arrays)
+    def structure(self) -> str | None:
+        """Equal for programs that differ only in their data; None if that cannot be told."""
+        try:
+            return f"{graph_key(self.fgraph.inputs, self.fgraph.outputs)}{[a.shape for a in self.arrays]}"
+        except Opaque:
+            return None
 
     def function(self) -> Callable[..., Any]:
-        branches = [
-            branch
-            for node in self.fgraph.apply_nodes
-            if _scalar_op(node) == "Switch"
-            for branch in node.inputs[1:]
-            if not any(_is_infinite(other) for other in node.inputs[1:])
-        ]
-        under_a_branch = {variable.owner for variable in ancestors(branches)}
+        # Inside loops, assertions are skipped with a warning; those concern shapes.
+        with ignoring_warnings("Skipping .* Op"):
+            return fgraph_to_python(self.fgraph, _converted, type_conversion_fn=dispatch.jax_typify)
 
-        def convert(op: Any, node: Apply, **options: Any) -> Callable[..., Any]:
-            try:
-                function = _SPECIAL.get(_scalar_op(node)) or jax_funcify(op, node=node, **options)
-            except NotImplementedError as error:
-                raise NotImplementedError(str(op)) from error
-            return (
-                _guarded(function) if node in under_a_branch and _scalar_op(node) in _SINGULAR else function
-            )
 
-        with warnings.catch_warnings():
-            # Parameter checks became minus infinity above; the assertions that remain concern shapes.
-            warnings.filterwarnings("ignore", message="Skipping .* Op")
-            return fgraph_to_python(self.fgraph, convert, type_conversion_fn=jax_typify)
+def _converted(op: Any, node: Apply, **options: Any) -> Callable[..., Any]:
+    """What JAX would pass over in silence becomes NaN, which is then reported."""
+    if isinstance(op, CheckAndRaise) and node.outputs[0].dtype.startswith("float"):
+        return lambda x, *conditions: jnp.where(jnp.all(jnp.array(conditions)), x, jnp.nan)
+    try:
+        function = _SPECIAL.get(_scalar_op(node)) or dispatch.jax_funcify(op, node=node, **options)
+    except NotImplementedError as error:
+        raise NotImplementedError(str(op)) from error
+    if has_computed_index(node) and node.outputs[0].dtype.startswith("float"):
+        return _range_checked(function, node)
+    return _guarded(function) if _scalar_op(node) in _SINGULAR else function
+
+
+def _range_checked(function: Callable[..., Any], node: Apply) -> Callable[..., Any]:
+    def checked(x: Any, *rest: Any) -> Any:
+        index = indices_from_subtensor(rest["Inc" in type(node.op).__name__ :], node.op.idx_list)
+        is_inside = jnp.ones(jnp.shape(x), bool).at[tuple(index)].get(mode="fill", fill_value=False).all()
+        return jnp.where(is_inside, function(jnp.asarray(x), *rest), jnp.nan)
+
+    return checked
 
 
 def program(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Program:
@@ -130,26 +128,22 @@ def _scalar_op(node: Apply) -> str:
     return type(node.op.scalar_op).__name__ if type(node.op).__name__ == "Elemwise" else ""
 
 
-def _is_infinite(variable: Variable) -> bool:
-    return isinstance(variable, Constant) and bool(np.isinf(variable.data).all())
-
-
 @jax.custom_vjp
-def _without_nan_gradient(x: jax.Array) -> jax.Array:
+def _with_finite_gradient(x: jax.Array) -> jax.Array:
     return x
 
 
-_without_nan_gradient.defvjp(lambda x: (x, None), lambda _, g: (jnp.where(jnp.isnan(g), 0, g),))
+_with_finite_gradient.defvjp(lambda x: (x, None), lambda _, g: (jnp.where(jnp.isfinite(g), g, 0),))
 
 
 def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
-    """In the branch that a switch does not take, 0 × ∞ would turn the whole gradient into NaN."""
+    """At a zero in the data, or in a branch that is not taken, 0 × ∞ would make the whole gradient NaN."""
 
     def guarded(*inputs: Any) -> Any:
         shape = jnp.broadcast_shapes(*map(jnp.shape, inputs))
         return function(
             *(
-                _without_nan_gradient(jnp.broadcast_to(x, shape))
+                _with_finite_gradient(jnp.broadcast_to(x, shape))
                 if isinstance(x, jax.core.Tracer) and jnp.issubdtype(x.dtype, jnp.floating)
                 else x
                 for x in inputs

@@ -1,29 +1,28 @@
 """Evaluate PyTensor expressions for many draws at once, in NumPy, with nothing to compile."""
 
-import warnings
+import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.mode import Mode
 from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import random_generator_type
 
 from ppl_gibbs.arrays import Array
-from ppl_gibbs.numpy_mode import NUMPY
-from ppl_gibbs.sampling.translate.graph import plain, rebuilt, shape_of
-
-_AS_WRITTEN = Mode("py", RewriteDatabaseQuery(include=["minimum_compile", "inline_ofg_expansion"]))
+from ppl_gibbs.cores import ignoring_warnings
+from ppl_gibbs.graphs import plain, rebuilt, shape_of
+from ppl_gibbs.numpy_mode import AS_WRITTEN, NUMPY
 
 
 class Batched:
@@ -32,7 +31,7 @@ class Batched:
     def __init__(self, outputs: Sequence[Variable], given: Sequence[Variable] = (), *, optimise: bool = True):
         inputs = [plain(variable).type() for variable in given]
         stand_ins = {old: old.type.filter_variable(new) for old, new in zip(given, inputs, strict=True)}
-        outputs = _inlined(rebuilt([plain(output) for output in outputs], stand_ins))
+        outputs = inlined(rebuilt([plain(output) for output in outputs], stand_ins))
         count = pt.lscalar("count")
         batches = {
             single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape)) for single in inputs
@@ -59,14 +58,19 @@ class Batched:
             for source in ancestors(results)
         ):
             raise NotImplementedError("random variables inside a loop cannot be drawn in batches")
-        mode = NUMPY if optimise else _AS_WRITTEN
+        mode = NUMPY if optimise else AS_WRITTEN
         self._function = pytensor.function(arguments, results, mode=mode, on_unused_input="ignore")
         self._dtypes = [single.dtype for single in inputs]
 
     def __call__(self, count: int, rng: np.random.Generator, *given: Array) -> list[Array]:
         batches = [np.asarray(batch, dtype) for batch, dtype in zip(given, self._dtypes, strict=True)]
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        with np.errstate(all="ignore"), ignoring_warnings(category=RuntimeWarning), _in_double():
             return list(self._function(count, *batches, *rng.spawn(self._generators)))
+
+
+def _in_double() -> Any:
+    """For operations that wrap a JAX function."""
+    return sys.modules["jax"].enable_x64(True) if "jax" in sys.modules else nullcontext()
 
 
 def _vectorised(variables: Sequence[Variable], batches: dict[Variable, Variable]) -> list[Variable]:
@@ -78,7 +82,7 @@ def _inline(fgraph: FunctionGraph, node: object) -> list[Variable]:
     return inline_ofg_node(node)
 
 
-def _inlined(outputs: list[Variable]) -> list[Variable]:
+def inlined(outputs: list[Variable]) -> list[Variable]:
     """Open up PyMC's composite distributions, so that only elementary random variables remain."""
     fgraph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
     if any(type(variable.type).__name__ == "XTensorType" for variable in fgraph.variables):
