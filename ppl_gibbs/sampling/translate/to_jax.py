@@ -42,7 +42,6 @@ _SINGULAR = {
     "Expm1",
     "Erfcx",
     "GammaLn",
-    "Mul",
 }
 
 
@@ -76,7 +75,15 @@ def _converted(op: Any, node: Apply, **options: Any) -> Callable[..., Any]:
         raise NotImplementedError(str(op)) from error
     if has_computed_index(node) and node.outputs[0].dtype.startswith("float"):
         return _range_checked(function, node)
-    return _guarded(function) if _scalar_op(node) in _SINGULAR else function
+    # A product is singular only beside a factor that may be infinite.
+    is_singular = _scalar_op(node) in _SINGULAR or (
+        _scalar_op(node) == "Mul" and any(map(_may_be_infinite, node.inputs))
+    )
+    return _guarded(function) if is_singular else function
+
+
+def _may_be_infinite(x: Variable) -> bool:
+    return _scalar_op(x.owner) == "Log" if x.owner else not isinstance(x, Constant) and x.ndim > 0
 
 
 def _range_checked(function: Callable[..., Any], node: Apply) -> Callable[..., Any]:

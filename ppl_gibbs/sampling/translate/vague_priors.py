@@ -1,5 +1,6 @@
 """Priors that span more orders of magnitude than floats can resolve, or than one step size can cross."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import pytensor.tensor as pt
@@ -11,6 +12,7 @@ from ppl_gibbs.sampling.translate.graph import ModelGraph
 from ppl_gibbs.sampling.translate.scales import (
     FAMILIES,
     ON_THE_LINE,
+    POSITIVE,
     family,
     parameters,
     untruncated,
@@ -33,7 +35,9 @@ def tamed(graph: ModelGraph) -> ModelGraph:
         for name, transform in graph.transforms.items()
         if name in graph.latents and _has_vast_tail(graph.latents[name], transform)
     }
-    limited = {rv: _resolvable(rv) for rv in graph.latents.values() if _has_random_scale(rv)}
+    limited = {
+        rv: _resolvable(rv) for rv in graph.latents.values() if _may_have_extreme_scale(graph, rv, stretched)
+    }
     if not stretched and not limited:
         return graph
     return replace(graph, transforms=graph.transforms | stretched).substitute(limited)
@@ -46,10 +50,17 @@ def _has_vast_tail(rv: Variable, transform: object) -> bool:
     return any(is_fixed(shape) and value_of(shape).min() < _SMALL_SHAPE for shape in parameters(rv)[:count])
 
 
-def _has_random_scale(rv: Variable) -> bool:
+def _may_have_extreme_scale(graph: ModelGraph, rv: Variable, stretched: Collection[str]) -> bool:
+    """Not if the scale comes from priors such as the half-Cauchy, whose logarithms have short tails."""
     kind = family(rv) or ""
-    return kind in ON_THE_LINE | {"lognormal", "ZeroSumNormal"} and not is_fixed(
-        parameters(rv)[FAMILIES[kind].scale]
+    if kind not in ON_THE_LINE | {"lognormal", "ZeroSumNormal"}:
+        return False
+    scale = parameters(rv)[FAMILIES[kind].scale]
+    return not is_fixed(scale) and any(
+        name in stretched
+        or family(graph.latents[name]) not in POSITIVE | {"invgamma"}
+        or not all(map(is_fixed, parameters(graph.latents[name])))
+        for name in graph.parents([scale])
     )
 
 
