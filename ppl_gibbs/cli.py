@@ -4,17 +4,15 @@ import contextlib
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from ppl_gibbs import __version__
+import ppl_gibbs as pg
 from ppl_gibbs.errors import InputError, JobsFailed
-from ppl_gibbs.report.text import printable
-
-if TYPE_CHECKING:
-    from ppl_gibbs.report.record import Report
+from ppl_gibbs.report.text import printable, spreadsheet_safe
+from ppl_gibbs.support import files
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -43,7 +41,7 @@ Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the jobs o
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(__version__)
+        print(pg.__version__)
         raise typer.Exit
 
 
@@ -79,25 +77,13 @@ def validate(
     scheduler: Scheduler = None,
 ) -> None:
     """Check the samplers against exact answers, and write a report."""
-    from ppl_gibbs.checks.study import validate
-
-    given: dict[str, Any] = {
-        "n": n,
-        "d": d,
-        "ridge": ridge,
-        "noise_variance": noise_variance,
-        "activation": activation,
-        "seed": seed,
-    }
-    given |= {
-        "widths": widths and _values(widths),
-        "likelihoods": likelihood,
-        "potentials": _pairs(potential) or None,
-    }
+    given: dict[str, Any] = {"n": n, "d": d, "ridge": ridge, "noise_variance": noise_variance, "seed": seed}
+    given |= {"activation": activation, "widths": widths and _values(widths), "likelihoods": likelihood}
+    given["potentials"] = _pairs(potential) or None
     chosen = _pairs(settings) | {key: value for key, value in given.items() if value is not None}
     for key in {"what", "out", "workers", "scheduler", "progress"} & set(chosen):
         raise InputError(f"{key} cannot be given with --set.")
-    _finish(validate(what, out, workers=workers, scheduler=scheduler, progress=True, **chosen), out)
+    _finish(pg.validate(what, out, workers=workers, scheduler=scheduler, progress=True, **chosen), out)
 
 
 @app.command()
@@ -114,22 +100,23 @@ def evidence(
     path: Annotated[bool, Option("--path", help="Also give log Z, KL and risk along beta.")] = False,
 ) -> None:
     """Estimate one model's log evidence."""
-    from ppl_gibbs.jobs.runner import Runner
-    from ppl_gibbs.problem.model_file import ModelFile
-    from ppl_gibbs.sampling.api import evidence
+    from ppl_gibbs.problem.model_file import ModelFile, recorded
+    from ppl_gibbs.sampling.figures import evidence_report
 
-    file, arguments, runner = ModelFile(model), _pairs(settings), Runner(out, progress=True)
+    file = ModelFile(model)
+    arguments = _pairs(settings)
+    runner = pg.Runner(out, progress=True)
     roles = file.potentials | _pairs(potential)
     with runner.held():
-        result = evidence(
+        result = pg.evidence(
             file.build(arguments), seed=seed, target_se=target_se, budget=budget, path=path, potentials=roles
         )
         print(result)
-        if runner.folder:
-            from ppl_gibbs.model_reports import evidence_report
-
-            runner.publish(evidence_report(result, file, arguments), {"evidence.nc": result.to_bytes()})
-            print(printable(f"Report: {runner.folder.path / 'report.html'}"))
+        if out:
+            record = recorded(arguments, {"model": model.name} | result.settings)
+            report = evidence_report(result, model.name, file.known_answer(arguments), settings=record)
+            runner.publish(report, {"evidence.nc": result.to_bytes()})
+            print(printable(f"Report: {out / 'report.html'}"))
     raise typer.Exit(not result.reliable)
 
 
@@ -149,13 +136,25 @@ def compare(
     scheduler: Scheduler = None,
 ) -> None:
     """Bayes factors and posterior probabilities of several models."""
-    from ppl_gibbs.jobs.runner import Runner
-    from ppl_gibbs.model_reports import comparison_report
+    from ppl_gibbs.comparison.figures import comparison_report
+    from ppl_gibbs.problem.model_file import build_all, recorded
 
-    options = {"seed": seed, "target_se": target_se, "budget": budget, "potentials": _pairs(potential)}
-    runner = Runner(out, workers=workers, scheduler=scheduler, progress=True)
+    options: dict[str, Any] = {
+        "seed": seed,
+        "target_se": target_se,
+        "budget": budget,
+        "potentials": _pairs(potential),
+    }
+    runner = pg.Runner(out, workers=workers, scheduler=scheduler, progress=True)
+    scales = _values(prior_scales)
     with runner.held():
-        report = comparison_report(models, _pairs(settings), _values(prior_scales), options, runner)
+        built = build_all(models, _pairs(settings))
+        table = pg.compare(built, runner=runner, **options)
+        curve = pg.prior_sensitivity(built, scales, runner=runner, **options) if scales else None
+        record = recorded(_pairs(settings), options | ({"prior_scales": scales} if scales else {}))
+        report = comparison_report(
+            table, curve, settings=record, seeds={"evidence": seed}, timings=runner.seconds
+        )
         runner.publish(report)
     _finish(report, out)
 
@@ -188,20 +187,12 @@ def select(
     scheduler: Scheduler = None,
 ) -> None:
     """Choose a model for a table by its evidence, and save it as model.nc."""
-    from ppl_gibbs.selection.api import select
-    from ppl_gibbs.selection.reading import read_table
+    from ppl_gibbs.tables.reading import read_table
 
     frame = read_table(table, sheet=sheet, encoding=encoding, decimal=decimal)
-    options: dict[str, Any] = {
-        "drop": drop or (),
-        "categorical": categorical or (),
-        "likelihood": likelihood,
-        "check": check,
-    }
-    selection = select(
-        frame, target, seed=seed, out=out, workers=workers, scheduler=scheduler, progress=True, **options
-    )
-    _finish(selection.report, out)
+    options: dict[str, Any] = {"drop": drop or (), "categorical": categorical or (), "likelihood": likelihood}
+    options |= {"workers": workers, "scheduler": scheduler, "progress": True}
+    _finish(pg.select(frame, target, check=check, seed=seed, out=out, **options).report, out)
 
 
 @app.command()
@@ -218,14 +209,11 @@ def predict(
     encoding: Annotated[str, Option()] = "utf-8-sig",
 ) -> None:
     """Predict new rows with a chosen model, as CSV."""
-    from ppl_gibbs import files
-    from ppl_gibbs.report.text import spreadsheet_safe
-    from ppl_gibbs.selection.reading import read_table
-    from ppl_gibbs.storage import load
+    from ppl_gibbs.tables.reading import read_table
 
     if out and out.exists():
         raise InputError(f"{out} exists, and is left alone. Choose another name.")
-    chosen = load(model / "model.nc" if model.is_dir() else model)
+    chosen = pg.load(model / "model.nc" if model.is_dir() else model)
     if not hasattr(chosen, "predict"):
         raise InputError(f"{model} holds an evidence, not a model from select.")
     predictions = chosen.predict(
@@ -245,14 +233,12 @@ def report(
     folder: Annotated[Path, Argument(metavar="DIR", help="A folder that holds results.json.")],
 ) -> None:
     """Render the report again from stored results."""
-    from ppl_gibbs.report.record import Report
-
-    stored = Report.read(folder)
+    stored = pg.Report.read(folder)
     stored.save(folder)
     _finish(stored, folder)
 
 
-def _finish(result: "Report", out: Path | None) -> None:
+def _finish(result: "pg.Report", out: Path | None) -> None:
     print(result)
     if out:
         print(printable(f"Report: {out / 'report.html'}"))

@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+import ppl_gibbs as pg
 from ppl_gibbs.errors import InputError, require_format
 
 
@@ -17,15 +18,9 @@ def load(path: str | Path) -> Any:
             tree = opened.load()
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is not a netCDF file.") from error
-    kind = tree.attrs.get("kind")
-    if kind == "evidence":
-        from ppl_gibbs.sampling import result
-
-        require_format(tree.attrs["format"], result.FORMAT, path)
-        return result.Evidence.from_tree(tree)
-    if kind == "chosen model":
-        from ppl_gibbs.selection import chosen
-
-        require_format(tree.attrs["format"], chosen.FORMAT, path)
-        return chosen.ChosenModel.from_tree(tree)
-    raise InputError(f"{path} was not saved by ppl-gibbs.")
+    home = {"evidence": "Evidence", "chosen model": "ChosenModel"}.get(tree.attrs.get("kind", ""))
+    if home is None:
+        raise InputError(f"{path} was not saved by ppl-gibbs.")
+    kind = getattr(pg, home)
+    require_format(tree.attrs["format"], kind.FORMAT, path)
+    return kind.from_tree(tree)

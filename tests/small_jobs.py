@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl_gibbs.jobs.runner import Job, Runner
 from ppl_gibbs.selection.candidates import Candidate
-from ppl_gibbs.selection.search import exact_job
+from ppl_gibbs.selection.conjugate import exact_job
 
 
 def small_jobs(count, rows=40):

@@ -1,5 +1,6 @@
 import ast
 import re
+import subprocess
 import sys
 import tomllib
 from importlib import metadata
@@ -23,3 +24,15 @@ def test_every_imported_package_is_declared_with_its_lowest_version():
     } - {"ppl_gibbs", *sys.stdlib_module_names}
     providers = metadata.packages_distributions()
     assert {providers[name][0].lower().replace("_", "-") for name in imported} - declared == set()
+
+
+def test_the_closed_forms_load_no_pymc():
+    script = """
+import sys, numpy as np, pandas as pd, ppl_gibbs as pg
+problem = pg.Regression(*pg.Experiment(5, d=4).sample(20), ridge=0.1, noise_sd=0.3)
+problem.criteria(), problem.sweep_widths(), problem.predict(problem.features)
+frame = pd.DataFrame(problem.features).assign(y=problem.y)
+pg.select(frame, "y", workers=1).predict(frame)
+print({"pymc", "jax", "arviz"} & set(sys.modules))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

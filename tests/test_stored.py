@@ -85,14 +85,14 @@ LABELS = {
 
 @pytest.mark.parametrize("kind", LABELS)
 def test_any_coordinates_are_saved(kind, tmp_path):
-    with pm.Model(coords={"row": LABELS[kind]}) as model:
-        pm.Normal("y", pm.Normal("t", dims="row"), 1, observed=[0.5, 1, 1.5], dims="row")
+    with pm.Model(coords={"a/b": LABELS[kind]}) as model:
+        pm.Normal("y", pm.Normal("t", dims="a/b"), 1, observed=[0.5, 1, 1.5], dims="a/b")
     result = pg.evidence(model)
     result.save(tmp_path / "result.nc")
     loaded = pg.load(tmp_path / "result.nc")
     assert loaded == result
     expected = map(str, LABELS[kind]) if kind == "mixed" else LABELS[kind]
-    assert list(loaded.posterior["posterior"].indexes["row"]) == list(expected)
+    assert list(loaded.posterior["posterior"].indexes["a_b"]) == list(expected)
     assert len(az.summary(az.from_netcdf(tmp_path / "result.nc"))) == 3
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import scipy.linalg
 
 import ppl_gibbs as pg
-from ppl_gibbs.checks.likelihood_jobs import simulated
-from ppl_gibbs.exact.quadrature import orthogonal_features, quadrature
+from ppl_gibbs.analytic.quadrature import orthogonal_features, quadrature
+from ppl_gibbs.checks.likelihoods.jobs import simulated
 from ppl_gibbs.problem.likelihoods import BUILT_IN
 
 RNG = np.random.default_rng(0)
@@ -48,7 +48,7 @@ def likelihoods():
     for name, likelihood in BUILT_IN.items():
         features = orthogonal_features(200, 400, 5.0, RNG)
         problem, _ = simulated(likelihood, features, not likelihood.per_class, RNG)
-        result, seconds = timed(problem.evidence)
+        result, seconds = timed(lambda problem=problem: pg.evidence(problem.model()))
         error = result.log_evidence - quadrature(problem).log_partition
         print(f"{name}: error {error:.3f}, se {result.se:.3f}, reliable {result.reliable}, {seconds:.1f} s")
 

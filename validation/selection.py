@@ -11,9 +11,9 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import BayesianRidge
 
 import ppl_gibbs as pg
-from ppl_gibbs.selection.cells import Columns
-from ppl_gibbs.selection.encoding import encode_all
-from ppl_gibbs.selection.reading import read_table
+from ppl_gibbs.tables.cells import Columns
+from ppl_gibbs.tables.encoding import encode_all
+from ppl_gibbs.tables.reading import read_table
 
 SIGNALS = {
     "intercept": lambda x: 0 * x[:, 0],

@@ -1,1 +1,1 @@
-"""Holding sampled answers against exact ones, and the suites made of those checks."""
+"""The validation suites. Each has `jobs` that compute, a `suite` that judges and `sections` that draw."""

@@ -13,6 +13,7 @@ def _listed(value: Any) -> Any:
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Width = Annotated[int, Field(ge=1, le=20_000)]
+Widths = Annotated[list[Width], BeforeValidator(_listed), Field(min_length=1, max_length=50)]
 
 
 class Settings(BaseModel):
@@ -45,12 +46,7 @@ class _FeatureSettings(Settings):
 
 
 class DefaultSettings(_FeatureSettings):
-    widths: Annotated[list[Width], BeforeValidator(_listed), Field(min_length=1, max_length=50)] = [
-        50,
-        200,
-        400,
-        1000,
-    ]
+    widths: Widths = [50, 200, 400, 1000]
     standardise: bool = True
     peers: bool = True
 

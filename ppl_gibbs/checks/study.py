@@ -4,17 +4,34 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from ppl_gibbs.checks.settings import DefaultSettings, LikelihoodSettings, PaperSettings, Settings
+from ppl_gibbs.analytic.gibbs import GibbsPosterior
 from ppl_gibbs.errors import InputError, positive, unknown, whole
 from ppl_gibbs.jobs.runner import Runner
 from ppl_gibbs.problem.model_file import ModelFile, recorded
-from ppl_gibbs.regression import Regression
+from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.report.record import Report
 
-SUITES: dict[str, type[Settings]] = {
-    "default": DefaultSettings,
-    "likelihoods": LikelihoodSettings,
-    "paper": PaperSettings,
+from .any_model import sections as model_sections
+from .any_model.suite import ModelSuite
+from .closed_form import sections as closed_form_sections
+from .closed_form.suite import ClosedFormSuite, DefaultSuite
+from .likelihoods import sections as likelihood_sections
+from .likelihoods.suite import LikelihoodSuite
+from .paper import sections as paper_sections
+from .paper.suite import PaperSuite
+from .settings import DefaultSettings, LikelihoodSettings, PaperSettings, Settings
+from .suite import Suite
+
+SUITES: dict[str, tuple[Any, type[Settings]]] = {
+    "default": (DefaultSuite, DefaultSettings),
+    "likelihoods": (LikelihoodSuite, LikelihoodSettings),
+    "paper": (PaperSuite, PaperSettings),
+}
+_SECTIONS: dict[type, Any] = {
+    **dict.fromkeys([ClosedFormSuite, DefaultSuite], closed_form_sections.show),
+    LikelihoodSuite: likelihood_sections.show,
+    PaperSuite: paper_sections.show,
+    ModelSuite: model_sections.show,
 }
 
 
@@ -32,30 +49,24 @@ def validate(
     With `out`, the report is written there and finished jobs are kept. `settings` override the suite's or the
     study's. For a model they are `seed`, `potentials`, and the arguments of the file's `build()`.
     """
-    return _suite(what, settings).run(Runner(out, workers=workers, scheduler=scheduler, progress=progress))
+    suite = _suite(what, settings)
+    return suite.run(
+        Runner(out, workers=workers, scheduler=scheduler, progress=progress), _SECTIONS[type(suite)]
+    )
 
 
-def _suite(what: Any, settings: dict[str, Any]) -> Any:
+def _suite(what: Any, settings: dict[str, Any]) -> Suite:
     if not isinstance(what, str | Path) or str(what).lower().endswith(".py"):
         return _model_suite(what, dict(settings))
     name = str(what).lower()
     if name.endswith(".toml"):
         study = _read_study(Path(what))
-        name, settings = str(study.pop("suite", "default")).lower(), study | settings
+        name = str(study.pop("suite", "default")).lower()
+        settings = study | settings
     if name not in SUITES:
         raise unknown("suite", name, SUITES)
-    parsed: Any = SUITES[name].parse(settings)
-    if name == "paper":
-        from ppl_gibbs.checks.paper.suite import PaperSuite
-
-        return PaperSuite.of(parsed)
-    if name == "likelihoods":
-        from ppl_gibbs.checks.likelihoods import LikelihoodSuite
-
-        return LikelihoodSuite.of(parsed)
-    from ppl_gibbs.checks.default import DefaultSuite
-
-    return DefaultSuite.of(parsed)
+    suite, known_settings = SUITES[name]
+    return suite(known_settings.parse(settings))
 
 
 def _read_study(path: Path) -> dict[str, Any]:
@@ -70,39 +81,30 @@ def _read_study(path: Path) -> dict[str, Any]:
     return study
 
 
-def _model_suite(what: Any, settings: dict[str, Any]) -> Any:
-    from ppl_gibbs.checks.any_model import ModelSuite
-
-    seed, potentials = whole("seed", settings.pop("seed", 0), 0), settings.pop("potentials", {})
+def _model_suite(what: Any, settings: dict[str, Any]) -> ModelSuite:
+    seed = whole("seed", settings.pop("seed", 0), 0)
+    potentials = settings.pop("potentials", {})
     if not isinstance(what, str | Path):
         for name in settings:
             raise unknown("setting", name, ["seed", "potentials"])
-        return ModelSuite(
-            "Validation of a PyMC model", seed, {"seed": seed}, model=what, potentials=potentials
-        )
+        return ModelSuite("Validation of a PyMC model", {"seed": seed}, seed, what, potentials)
     file = ModelFile(what)
+    title = f"Validation of {file.path.name}"
+    shown = recorded(settings, {"model": file.path.name, "seed": seed})
     return ModelSuite(
-        f"Validation of {file.path.name}",
-        seed,
-        recorded(settings, {"model": file.path.name, "seed": seed}),
-        model=file.build(settings),
-        potentials=file.potentials | potentials,
-        known=file.known_answer(settings),
+        title, shown, seed, file.build(settings), file.potentials | potentials, file.known_answer(settings)
     )
 
 
-def validate_problem(problem: Regression, beta: float | None, seed: int, out: Any, **runner: Any) -> Report:
-    from ppl_gibbs.checks.any_model import ModelSuite
-    from ppl_gibbs.checks.gaussian import GaussianSuite
-
+def validate_problem(problem: Problem, beta: float | None, seed: int, out: Any, **runner: Any) -> Report:
     beta = float(problem.n) if beta is None else positive("beta", beta)
     title = f"Validation of a {problem.likelihood.name} regression with n = {problem.n} and p = {problem.p}"
     settings = {"n": problem.n, "p": problem.p, "beta": beta, "seed": whole("seed", seed, 0)}
-    suite: ModelSuite | GaussianSuite
+    suite: Suite
     if problem.has_closed_form and isinstance(problem.conjugate.noise, float) and problem.p:
         settings |= {"prior_sd": problem.prior_sd, "noise_sd": problem.conjugate.noise}
-        suite = GaussianSuite(title, seed, settings, problems=[problem], beta=beta)
+        suite = ClosedFormSuite(title, settings, [problem], beta)
     else:
-        known = (problem.exact(beta).log_partition, 0.0) if problem.has_closed_form else None
-        suite = ModelSuite(title, seed, settings, model=problem.model(beta), known=known)
-    return suite.run(Runner(out, **runner))
+        known = (GibbsPosterior(problem, beta).log_partition, 0.0) if problem.has_closed_form else None
+        suite = ModelSuite(title, settings, seed, problem.model(beta), {}, known)
+    return suite.run(Runner(out, **runner), _SECTIONS[type(suite)])

@@ -9,20 +9,19 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from joblib.externals.loky import ProcessPoolExecutor
+from loky import ProcessPoolExecutor
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from ppl_gibbs.cores import available_cores, ignoring_warnings, limited_cores, one_blas_thread
 from ppl_gibbs.errors import InputError, JobsFailed, whole
-from ppl_gibbs.jobs.fingerprint import fingerprint
-from ppl_gibbs.jobs.folder import Folder
-from ppl_gibbs.jobs.packing import CannotTravel, pack, unpack
+from ppl_gibbs.report.record import Report
+from ppl_gibbs.support.folder import Folder
+from ppl_gibbs.support.process import available_cores, ignoring_warnings, limited_cores, one_blas_thread
 
-if TYPE_CHECKING:
-    from ppl_gibbs.report.record import Report
+from .fingerprint import fingerprint
+from .packing import CannotTravel, pack, unpack
 
 # Starting a worker costs seconds, and a single evidence already uses every core.
 _FEWEST_FOR_A_POOL = 5
@@ -142,13 +141,11 @@ class Runner:
             results[job.name], self.seconds[job.name] = json.loads(texts[job.name] or "")
         return results
 
-    def publish(self, report: "Report", others: dict[str, bytes] | None = None) -> None:
+    def publish(self, report: Report, others: dict[str, bytes] | None = None) -> None:
         """Write the report, and any other files, if there is a folder."""
         if self.folder:
-            from ppl_gibbs.report.page import report_files
-
             with self.held():
-                self.folder.write(report_files(report) | (others or {}))
+                self.folder.write(report.files() | (others or {}))
 
     def _outcomes(self, jobs: list[Job]) -> Iterator[tuple[Job, str | BaseException]]:
         workers = self.workers or (available_cores() if self._pool or len(jobs) >= _FEWEST_FOR_A_POOL else 1)
@@ -219,12 +216,7 @@ class Runner:
                 if isinstance(client, str):
                     client = stack.enter_context(distributed.Client(client, timeout=_CONNECT_SECONDS))
                 client.wait_for_workers(1, timeout=12 * _CONNECT_SECONDS)
-            except (
-                OSError,
-                ValueError,
-                TimeoutError,
-                distributed.exceptions.WorkerStartTimeoutError,
-            ) as error:
+            except (OSError, ValueError, distributed.exceptions.WorkerStartTimeoutError) as error:
                 raise InputError(f"Cannot use the Dask scheduler {self.scheduler}: {error}") from error
             # As plain bytes: Dask would search the data for tasks, and hand back arrays that are not aligned.
             futures: dict[Any, Job] = {}

@@ -4,9 +4,10 @@ from typing import Literal
 
 import numpy as np
 
-from ppl_gibbs.arrays import Array
 from ppl_gibbs.errors import positive, unknown, whole
-from ppl_gibbs.problem.features import Activation, RandomFeatures
+from ppl_gibbs.support.arrays import Array
+
+from .features import Activation, RandomFeatures
 
 type Teacher = Literal["linear", "features"]
 
@@ -35,7 +36,8 @@ class Experiment:
     ):
         if teacher not in ("linear", "features"):
             raise unknown("teacher", teacher, ["linear", "features"])
-        self.width, self._is_linear = whole("width", width), teacher == "linear"
+        self.width = whole("width", width)
+        self._is_linear = teacher == "linear"
         widest = width if self._is_linear else max(width, whole("teacher_width", teacher_width))
         self.features = RandomFeatures(d, widest, activation, standardise=standardise, seed=seed)
         self.noise_sd = float(np.sqrt(positive("noise_variance", noise_variance)))

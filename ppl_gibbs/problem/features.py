@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from ppl_gibbs.arrays import Array, finite_array
 from ppl_gibbs.errors import InputError, unknown, whole
+from ppl_gibbs.support.arrays import Array, finite_array
 
 type Activation = str | Callable[[Array], Array]
 
@@ -46,7 +46,8 @@ def moments(activation: Activation, standardise: bool = False) -> Moments:
     if values.shape != z.shape or not np.isfinite(values).all() or np.ptp(values) == 0:
         raise InputError("An activation must map an array to finite values of the same shape, not all equal.")
     mean = weights @ values
-    variance, linear = weights @ (values - mean) ** 2, (weights @ (z * values)) ** 2
+    variance = weights @ (values - mean) ** 2
+    linear = (weights @ (z * values)) ** 2
     return Moments(0.0, 1.0, linear / variance) if standardise else Moments(mean, variance, linear)
 
 
@@ -101,9 +102,11 @@ class RandomFeatures:
             raise InputError(
                 f"There are {features.shape[1]} features, but feature_map makes only {self.width}."
             )
-        seen, rng = features[:_TESTED_SIDE, :_TESTED_SIDE], np.random.default_rng(0)
+        seen = features[:_TESTED_SIDE, :_TESTED_SIDE]
+        rng = np.random.default_rng(0)
         ideal = copy.copy(self)
-        ideal.weights, ideal.offsets = self.weights[:, : seen.shape[1]], np.zeros(seen.shape[1])
+        ideal.weights = self.weights[:, : seen.shape[1]]
+        ideal.offsets = np.zeros(seen.shape[1])
 
         def summary(table: Array) -> list[float]:
             return [table.mean(), *np.log([table.var(), np.mean((table @ table.T) ** 2)])]

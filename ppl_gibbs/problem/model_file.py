@@ -4,13 +4,14 @@ import inspect
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ppl_gibbs.errors import InputError, unknown
-from ppl_gibbs.problem.likelihoods import Likelihood
+
+from .likelihoods import Likelihood
 
 
 @contextmanager
@@ -90,3 +91,21 @@ def recorded(arguments: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, 
     return {f"ppl-gibbs {name}" if name in arguments else name: value for name, value in own.items()} | dict(
         arguments
     )
+
+
+def build_all(paths: Sequence[Path], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The models by name, each with the settings that it takes and with its Potentials' roles."""
+    files = [ModelFile(path) for path in paths]
+    stems = [path.stem for path in paths]
+    for key in settings:
+        if not any(file.accepts(key) for file in files):
+            raise unknown("setting", key, {name for file in files for name in file.parameters})
+    names = stems if len(set(stems)) == len(paths) else list(map(str, paths))
+    if len(set(names)) < max(len(paths), 2):
+        raise InputError("compare needs two or more different model files.")
+    models = {}
+    for name, file in zip(names, files, strict=True):
+        models[name] = file.build({key: value for key, value in settings.items() if file.accepts(key)})
+        for potential in models[name].potentials:
+            potential.tag.role = file.potentials.get(potential.name, getattr(potential.tag, "role", ""))
+    return models

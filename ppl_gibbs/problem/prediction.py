@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
+from pymc.pytensorf import find_rng_nodes, reseed_rngs
 from scipy.special import logsumexp
 
-from ppl_gibbs.arrays import Array
 from ppl_gibbs.errors import InputError
-from ppl_gibbs.problem.likelihoods import Likelihood, batched_over_draws, interpreted
+from ppl_gibbs.support.arrays import Array, tails
+from ppl_gibbs.support.numpy_mode import interpreted
+
+from .likelihoods import Likelihood
+from .pointwise import Pointwise, batched_over_draws
+from .specification import Problem
 
 _NUMBERS_AT_ONCE = 8_000_000
-
-
-def tails(level: float) -> list[float]:
-    if not 0 < level < 1:
-        raise InputError(f"level must lie between 0 and 1, such as 0.9, not {level!r}.")
-    return [(1 - level) / 2, (1 + level) / 2]
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,23 @@ class Predictor:
     vectors: Collection[str] = ()
     """The fixed parameters that are arrays, but not by row."""
 
+    @classmethod
+    def of(cls, problem: Problem, posterior: Any) -> "Predictor":
+        """From the DataTree of the problem's model."""
+        draws = posterior["posterior"].to_dataset()
+        unknowns = [name for name in problem.parameters if name not in problem.fixed_parameters]
+        names = ["intercept"] * problem.intercept + ["w"] * bool(problem.p)
+        if (
+            any(name not in draws for name in [*names, *unknowns])
+            or draws.sizes.get("feature", 0) != problem.p
+        ):
+            raise InputError("That result does not come from this problem's model.")
+        flat = {name: np.concatenate(draws[name].values) for name in [*names, *unknowns]}
+        coefficients = np.hstack(
+            [flat[name][:, None] if name == "intercept" else flat[name] for name in names]
+        )
+        return cls(problem.likelihood, coefficients, {name: flat[name] for name in unknowns}, problem.vectors)
+
     def _eta(self, design: Array) -> Array:
         """(draw, row[, class])"""
         return np.moveaxis(np.tensordot(design, self.coefficients, (1, 1)), 0, 1)
@@ -40,11 +59,14 @@ class Predictor:
 
     def log_density(self, design: Array, y: Array, fixed: dict[str, Any]) -> Array:
         """Of each row's response under the posterior predictive distribution."""
-        numbers, parts = len(design) * self.coefficients.size // self.coefficients.shape[1], []
+        numbers = len(design) * self.coefficients.size // self.coefficients.shape[1]
+        parts = []
         for rows in np.array_split(np.arange(len(design)), 1 + numbers // _NUMBERS_AT_ONCE):
             own = fixed | {name: value[rows] for name, value in self._by_row(fixed).items()}
             parts.append(
-                logsumexp(self.likelihood.evaluate(self._eta(design[rows]), y[rows], own, self.drawn), 0)
+                logsumexp(
+                    Pointwise(self.likelihood).evaluate(self._eta(design[rows]), y[rows], own, self.drawn), 0
+                )
             )
         return np.concatenate(parts) - np.log(len(self.coefficients))
 
@@ -58,7 +80,9 @@ class Predictor:
 
         Every row is simulated with the same random numbers, so its prediction depends on that row alone.
         """
-        count, by_row, shares = len(self.coefficients), self._by_row(fixed), tails(level)
+        count = len(self.coefficients)
+        by_row = self._by_row(fixed)
+        shares = tails(level)
         simulate = self._simulator(fixed, self.drawn | {name: np.zeros(count) for name in by_row})
         table = np.empty((len(design), 3))
         for row in range(len(design)):
@@ -69,10 +93,8 @@ class Predictor:
 
     def _simulator(self, fixed: dict[str, Any], varying: dict[str, Array]) -> Callable[..., Any]:
         """From a seed, one row's η and the parameters that vary by draw: a response and its mean for each."""
-        import pytensor.tensor as pt
-        from pymc.pytensorf import find_rng_nodes, reseed_rngs
-
-        distribution, count = self.likelihood.distribution, len(self.coefficients)
+        distribution = self.likelihood.distribution
+        count = len(self.coefficients)
         if not distribution:
             return lambda _, eta, *__: (eta, eta)
 
@@ -86,7 +108,8 @@ class Predictor:
         # Any distribution takes a value for each row, so the draws can stand as rows.
         inputs = [pt.vector(shape=(count,)) for _ in range(1 + len(varying))]
         outputs = response_and_mean(inputs[0], **dict(zip(varying, inputs[1:], strict=True)))
-        function, generators = interpreted(inputs, outputs), find_rng_nodes(outputs)
+        function = interpreted(inputs, outputs)
+        generators = find_rng_nodes(outputs)
 
         def simulate(seed: int, eta: Array, *given: Array) -> Any:
             reseed_rngs(generators, seed)
@@ -97,9 +120,6 @@ class Predictor:
 
 def _mean(response: Any) -> Any:
     """The formula where PyMC has one; otherwise the draws are averaged."""
-    from pymc.distributions.moments.means import mean
-    from pymc.exceptions import UndefinedMomentException
-
     try:
         return mean(response)
     except (NotImplementedError, UndefinedMomentException):

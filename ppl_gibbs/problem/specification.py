@@ -1,22 +1,24 @@
-"""A regression's data, likelihood and priors, checked, and its PyMC model."""
+"""A regression's data, likelihood and priors, checked."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppl_gibbs.arrays import Array, finite_array
-from ppl_gibbs.errors import InputError, positive, unknown
-from ppl_gibbs.problem.likelihoods import BUILT_IN, Likelihood, resolve
-from ppl_gibbs.problem.priors import VariancePrior, checked, in_model, is_prior, typical
+from ppl_gibbs.errors import InputError, positive, unknown, whole
+from ppl_gibbs.support.arrays import Array, finite_array
 
-if TYPE_CHECKING:
-    import pymc as pm
+from .conjugate import Conjugate
+from .likelihoods import BUILT_IN, Likelihood, resolve
+from .priors import VariancePrior, checked, is_prior
 
 
-class Specification:
+class Problem:
     """y depends on η = features @ w (+ intercept) through the likelihood, with w ~ N(0, prior_sd² I).
 
     Parameters
@@ -71,7 +73,8 @@ class Specification:
             raise InputError(
                 "Give exactly one of prior_sd and ridge: the evidence depends on the prior's scale."
             )
-        self.intercept, self.intercept_sd = bool(intercept), positive("intercept_sd", intercept_sd)
+        self.intercept = bool(intercept)
+        self.intercept_sd = positive("intercept_sd", intercept_sd)
         given = dict(self.likelihood.parameters) | parameters
         self.vectors = set() if self.likelihood in BUILT_IN.values() else _vectors(given, self.n)
         """The fixed parameters, such as cutpoints, whose several values all rows share."""
@@ -85,8 +88,15 @@ class Specification:
                 raise InputError("ridge needs a single noise_sd; with one for each row, give prior_sd.")
             prior_sd = (1.0 if self.scales_with_noise else noise_sd) / np.sqrt(self.ridge * self.n)
         self.prior_sd = checked("prior_sd", prior_sd, None, True)
+        self.typical_parameters = dict.fromkeys(self.parameters, 1.0) | self.fixed_parameters
+        self.responses = self.y
+        """y in the type that the likelihood takes."""
         if not self.is_gaussian:
-            self._require_support()
+            from . import pymc_model  # The closed forms need no PyMC.
+
+            if self.likelihood not in BUILT_IN.values():
+                self.typical_parameters = pymc_model.typical(self.parameters)
+            self.responses = pymc_model.possible_responses(self)
 
     def checked_parameters(self, given: dict[str, Any], rows: int) -> dict[str, Any]:
         for name, value in given.items():
@@ -118,18 +128,8 @@ class Specification:
         return {name for name, value in self.fixed_parameters.items() if np.ndim(value)} - self.vectors
 
     @cached_property
-    def responses(self) -> Array:
-        """y in the type that the likelihood takes."""
-        return (
-            self.y.astype(int) if self.likelihood.is_discrete(self.n, **self.typical_parameters) else self.y
-        )
-
-    @cached_property
-    def typical_parameters(self) -> dict[str, Any]:
-        """Valid values of the right shapes."""
-        if self.likelihood in BUILT_IN.values():
-            return dict.fromkeys(self.parameters, 1.0) | self.fixed_parameters
-        return typical(self.parameters)
+    def conjugate(self) -> Conjugate:
+        return Conjugate(self)
 
     @property
     def has_closed_form(self) -> bool:
@@ -158,78 +158,36 @@ class Specification:
             raise InputError(f"features has {array.shape[1]} columns, but the model has {self.p}.")
         return array
 
-    def _require_support(self) -> None:
-        eta = np.stack([0 * self.y, self.y, self.y - 1, self.y + 1, np.log1p(np.abs(self.y))])
-        if self.classes:
-            eta = np.zeros((1, self.n, len(self.classes)))
-        possible = np.isfinite(self.likelihood.evaluate(eta, self.responses, self.typical_parameters))
-        outside = ~possible.any(axis=0) | (self.responses != self.y)
-        if outside.any():
-            row = int(np.argmax(outside))
-            raise InputError(
-                f"y is {self.y[row]:g} at row {row}, which the {self.likelihood.name} likelihood cannot "
-                f"produce ({outside.sum()} of {self.n} rows are like this; rows count from 0)."
-            )
+    def model(self, beta: float | None = None) -> Any:
+        """The Gibbs posterior ∝ prior × exp(−β L_E) as a plain `pm.Model`. β defaults to n."""
+        from .pymc_model import build  # The closed forms need no PyMC.
 
-    def model(self, beta: float | None = None) -> "pm.Model":
-        """The Gibbs posterior ∝ prior × exp(−β L_E) as a plain PyMC model. β defaults to n."""
-        import pymc as pm
-        import pytensor.tensor as pt
+        return build(self, self.n if beta is None else positive("beta", beta))
 
-        beta = self.n if beta is None else positive("beta", beta)
-        per_class = ("class",) if self.classes else ()
-        coords = {"observation": np.arange(self.n), "feature": np.arange(self.p)}
-        with pm.Model(coords=coords | dict.fromkeys(per_class, self.classes)) as model:
-            parameters = {name: in_model(name, value) for name, value in self.parameters.items()}
-            unit = parameters["noise_sd"] if self.scales_with_noise else 1.0
-            eta = pt.zeros((self.n, len(self.classes)) if self.classes else (self.n,))
-            if self.p:
-                w = pm.Normal(
-                    "w", 0, unit * in_model("prior_sd", self.prior_sd), dims=("feature", *per_class)
-                )
-                eta = pt.dot(self.features, w)
-            if self.intercept:
-                eta = eta + pm.Normal("intercept", 0, unit * self.intercept_sd, dims=per_class)
-            self._observe(model, eta, parameters)
-            if beta != self.n:
-                # Beside the observed variable, not in its place, so pointwise values and predictions stay
-                # right.
-                total = self.likelihood.log_density(eta, self.responses, **parameters).sum()
-                tempering = pm.Potential(
-                    "tempering", pt.where(pt.isinf(total), 0, (beta / self.n - 1) * total)
-                )
-                tempering.tag.role, tempering.tag.beta = "likelihood", beta
-        return model
-
-    def _observe(self, model: "pm.Model", eta: Any, parameters: dict[str, Any]) -> None:
-        import pymc as pm
-
-        if self.likelihood.distribution:
-            distribution = self.likelihood.distribution(eta, **parameters)
-            model.register_rv(distribution, "y", observed=self.y, dims=("observation",))
-            return
-
-        def log_density(y: Any, eta: Any, *values: Any) -> Any:
-            # PyMC gives a shared parameter a leading axis for the rows.
-            given = [
-                value[0] if value.ndim > ndim > 0 else value
-                for value, ndim in zip(values, shared, strict=True)
-            ]
-            return self.likelihood.log_density(eta, y, **dict(zip(parameters, given, strict=True)))
-
-        shared = [name not in self.by_row and np.ndim(self.typical_parameters[name]) for name in parameters]
-        cores = [f"({','.join(f'd{i}_{axis}' for axis in range(ndim))})" for i, ndim in enumerate(shared)]
-        signature = ",".join(["(k)" if self.classes else "()", *cores]) + "->()"
-        observed = pm.CustomDist(
-            "y",
-            eta,
-            *parameters.values(),
-            logp=log_density,
-            signature=signature,
-            observed=self.y,
-            dims="observation",
+    def narrowed(self, width: int) -> Self:
+        """The same problem with only the first `width` features."""
+        if whole("width", width) > self.p:
+            raise InputError(f"width is {width}, but there are only {self.p} features.")
+        return self.changed(
+            features=self.features[:, :width], p=width, feature_names=self.feature_names[:width]
         )
-        observed.tag.is_loss = True
+
+    def widened(self, prior_scale: float) -> Self:
+        """What `evidence`'s `prior_scale` makes of a problem that has a closed form."""
+        factor = positive("prior_scale", prior_scale)
+        noise = self.conjugate.noise
+        if isinstance(noise, VariancePrior):
+            return self.changed(parameters={"noise_sd": replace(noise, scale=noise.scale * factor**2)})
+        return self.changed(
+            prior_sd=self.prior_sd * factor, intercept_sd=self.intercept_sd * factor, ridge=None
+        )
+
+    def changed(self, **attributes: Any) -> Self:
+        """A copy with other attributes, which are not checked."""
+        changed = copy.copy(self)
+        changed.__dict__.pop("conjugate", None)
+        changed.__dict__.update(attributes)
+        return changed
 
 
 def _vectors(parameters: dict[str, Any], rows: int) -> set[str]:
@@ -238,8 +196,6 @@ def _vectors(parameters: dict[str, Any], rows: int) -> set[str]:
 
 
 def _class_codes(y: Any, classes: Sequence[Any] | None) -> tuple[list[Any], Array]:
-    import pandas as pd
-
     if np.ndim(y) != 1:
         raise InputError(f"y must be one label for each row, but its shape is {np.shape(y)}.")
     labels = pd.Series(np.asarray(y))

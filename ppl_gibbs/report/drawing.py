@@ -6,13 +6,15 @@ from functools import partial
 from typing import Any
 
 import matplotlib as mpl
+import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 
-from ppl_gibbs.cores import ignoring_warnings
 from ppl_gibbs.errors import InputError
-from ppl_gibbs.report.record import Chains, Figure, Panel, Series
+from ppl_gibbs.support.process import ignoring_warnings
+
+from .record import Chains, Figure, Panel, Series
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers; the last is grey.
 _PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"]
@@ -33,8 +35,6 @@ _STYLE: Any = {
 def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
     with mpl.rc_context(_STYLE):
         if ax is None:
-            import matplotlib.pyplot as plt
-
             _, ax = plt.subplots(layout="constrained")
         if grid := panel.grid:
             values = np.array(grid.values, float)
@@ -96,8 +96,6 @@ def draw_figure(figure: Figure, axes: Any = None) -> Any:
     if figure.chains:
         raise InputError(f"{figure.name} is drawn by ArviZ, on axes of its own; see report.html.")
     if axes is None:
-        import matplotlib.pyplot as plt
-
         axes = _axes(figure, plt.figure)
     if np.size(axes) != len(figure.panels):
         raise InputError(f"{figure.name} has {len(figure.panels)} panels, so it needs that many axes.")
@@ -135,8 +133,7 @@ def pictures(figure: Figure, formats: tuple[str, ...]) -> list[dict[str, bytes]]
 
 
 def _diagnostics(chains: Chains) -> list[Any]:
-    import arviz as az
-    import matplotlib.pyplot as plt
+    import arviz as az  # Slow to load, and only chains need it.
 
     posterior = {name: np.array(draws, float) for name, draws in chains.posterior.items()}
     tree = az.from_dict({"posterior": posterior, "sample_stats": {"energy": np.array(chains.energy, float)}})

@@ -8,9 +8,9 @@ from itertools import zip_longest
 import jinja2
 from PIL import Image
 
-from ppl_gibbs.report.drawing import pictures
-from ppl_gibbs.report.record import Figure, Report
-from ppl_gibbs.report.text import shown, spreadsheet_safe
+from .drawing import pictures
+from .record import Figure, Report
+from .text import shown, spreadsheet_safe
 
 
 def report_files(report: Report) -> dict[str, bytes]:

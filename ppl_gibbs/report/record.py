@@ -2,19 +2,25 @@
 
 import json
 import math
+from functools import cache
+from importlib import metadata
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from ppl_gibbs import report as renderings
 from ppl_gibbs.errors import InputError, require_format, unknown
-
-if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.axes import Axes
+from ppl_gibbs.support.folder import Folder
 
 FORMAT = 1
+_LIBRARIES = ("ppl-gibbs", "pymc", "pytensor", "arviz", "jax", "nutpie", "numpy", "scipy")
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in _LIBRARIES}
 
 
 def strict(value: Any) -> Any:
@@ -64,13 +70,16 @@ class Table(BaseModel):
     rows: Strict
 
     @classmethod
-    def of(cls, frame: "pd.DataFrame", title: str = "") -> "Table":
+    def of(cls, frame: Any, title: str = "") -> "Table":
         return cls(title=title, columns=list(map(str, frame.columns)), rows=frame.astype(object).to_numpy())
 
     @classmethod
     def from_rows(cls, rows: list[dict[str, Any]], title: str = "") -> "Table":
         columns = list(dict.fromkeys(key for row in rows for key in row))
         return cls(title=title, columns=columns, rows=[[row.get(key) for key in columns] for row in rows])
+
+    def select(self, *columns: str) -> Any:
+        return [[row[self.columns.index(column)] for row in self.rows] for column in columns]
 
 
 class Series(BaseModel):
@@ -82,6 +91,11 @@ class Series(BaseModel):
     style: Literal["line", "dashed", "points", "dots", "star", "bars"] = "line"
     colour: int | None = None
     """An index into the palette, -1 for grey; by default the series' position."""
+
+    @classmethod
+    def guide(cls, x: Any, y: Any, label: str = "") -> "Series":
+        """A grey, dashed line that the others should follow."""
+        return cls(label=label, x=x, y=y, style="dashed", colour=-1)
 
     @classmethod
     def around(cls, label: str, x: Any, y: Any, error: Any, **options: Any) -> "Series":
@@ -107,10 +121,12 @@ class Panel(BaseModel):
     series: list[Series] = []
     grid: Grid | None = None
 
-    def draw(self, ax: "Axes | None" = None) -> "Axes":
-        from ppl_gibbs.report.drawing import draw_panel
+    @classmethod
+    def of(cls, title: str, xlabel: str, ylabel: str, *series: Series, **scales: Any) -> "Panel":
+        return cls(title=title, xlabel=xlabel, ylabel=ylabel, series=list(series), **scales)
 
-        return draw_panel(self, ax)
+    def draw(self, ax: Any = None) -> Any:
+        return renderings.drawing.draw_panel(self, ax)
 
 
 class Chains(BaseModel):
@@ -126,11 +142,13 @@ class Figure(BaseModel):
     panels: list[Panel] = []
     chains: Chains | None = None
 
+    @classmethod
+    def of(cls, name: str, caption: str, *panels: Panel) -> "Figure":
+        return cls(name=name, caption=caption, panels=list(panels))
+
     def draw(self, axes: Any = None) -> Any:
         """Draw the panels on the given Matplotlib axes, one each, or on a new figure."""
-        from ppl_gibbs.report.drawing import draw_figure
-
-        return draw_figure(self, axes)
+        return renderings.drawing.draw_figure(self, axes)
 
 
 class Section(BaseModel):
@@ -138,6 +156,12 @@ class Section(BaseModel):
     text: str
     figures: list[Figure] = []
     tables: list[Table] = []
+
+    @classmethod
+    def of(cls, title: str, text: str, *parts: Figure | Table) -> "Section":
+        figures = [p for p in parts if isinstance(p, Figure)]
+        tables = [p for p in parts if isinstance(p, Table)]
+        return cls(title=title, text=text, figures=figures, tables=tables)
 
 
 class Report(BaseModel):
@@ -156,12 +180,8 @@ class Report(BaseModel):
     sections: list[Section] = []
     settings: Strict = {}
     seeds: Strict = {}
-    versions: dict[str, str] = {}
+    versions: dict[str, str] = Field(default_factory=versions)
     timings: Strict = {}
-
-    @property
-    def passed(self) -> bool:
-        return self.ok
 
     @property
     def figures(self) -> dict[str, Figure]:
@@ -178,11 +198,11 @@ class Report(BaseModel):
 
     def save(self, folder: str | Path) -> None:
         """Write `report.html`, `results.json`, and each figure as PDF and CSV."""
-        from ppl_gibbs.jobs.folder import Folder
-        from ppl_gibbs.report.page import report_files
-
         with Folder(folder).opened(to_write=()) as opened:
-            opened.write(report_files(self))
+            opened.write(self.files())
+
+    def files(self) -> dict[str, bytes]:
+        return renderings.page.report_files(self)
 
     @classmethod
     def read(cls, folder: str | Path) -> "Report":
@@ -196,10 +216,7 @@ class Report(BaseModel):
                 f"{path} is damaged, or is not a ppl-gibbs result. Run its command again."
             ) from error
 
-    def __str__(self) -> str:
-        from ppl_gibbs.report.terminal import render
-
-        return render(self)
-
     def __repr__(self) -> str:
-        return str(self)
+        return renderings.terminal.render(self)
+
+    __str__ = __repr__

@@ -7,8 +7,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table as RichTable
 
-from ppl_gibbs.report.record import Report, Table
-from ppl_gibbs.report.text import printable, shown
+from .record import Report, Table
+from .text import printable, shown
 
 
 def render(report: Report) -> str:

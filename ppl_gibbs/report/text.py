@@ -1,5 +1,6 @@
 """Numbers and users' text, as they are shown."""
 
+import math
 import re
 import sys
 from typing import Any
@@ -44,3 +45,9 @@ def printable(text: str) -> str:
     plain = {ord(sign): name for sign, name in _IN_ASCII.items() if not sign.encode(encoding, "ignore")}
     text = "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
     return text.translate(plain).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def with_error(value: float, se: float) -> str:
+    """The value to the second significant digit of its error."""
+    digits = min(max(1 - math.floor(math.log10(se)), 0), 6) if 0 < se < math.inf else 3
+    return f"{value:.{digits}f} ± {se:.{digits}f}"

@@ -10,29 +10,25 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
-from ppl_gibbs.arrays import Array
-from ppl_gibbs.batches import Batched
-from ppl_gibbs.cores import one_blas_thread, own_warning_filters
 from ppl_gibbs.errors import ModelError, positive, unknown, whole
-from ppl_gibbs.sampling.data_key import exact_digest
-from ppl_gibbs.sampling.engine.diagnose import lost_to_overflow
-from ppl_gibbs.sampling.engine.estimator import Estimate, Estimator
-from ppl_gibbs.sampling.engine.replicates import summarise
-from ppl_gibbs.sampling.engine.survey import WHOLE_PRIOR, Survey, survey
-from ppl_gibbs.sampling.result import Evidence
-from ppl_gibbs.sampling.reuse import coverage_note, reuse
-from ppl_gibbs.sampling.translate.density import LIKELIHOOD, PRIOR, Density
-from ppl_gibbs.sampling.translate.draws import Labels, named_draws, numbers_per_draw
-from ppl_gibbs.sampling.translate.graph import snapshot
-from ppl_gibbs.sampling.translate.observed import count_observations, data_key, observations
-from ppl_gibbs.sampling.translate.prior import Prior
-from ppl_gibbs.sampling.translate.prior_scale import Widening
-from ppl_gibbs.sampling.translate.reduction import reduced
-from ppl_gibbs.sampling.translate.vague_priors import tamed
+from ppl_gibbs.support.batches import Batched
+from ppl_gibbs.support.process import one_blas_thread, own_warning_filters
+
+from .data_key import exact_digest
+from .from_pymc.draws import Labels, named_draws, numbers_per_draw
+from .from_pymc.graph import ModelGraph, snapshot
+from .from_pymc.model_target import ModelTarget
+from .from_pymc.observed import count_observations, data_key, observations
+from .from_pymc.prior import unnormalised_part
+from .from_pymc.prior_scale import Widening
+from .from_pymc.reduction import reduced
+from .from_pymc.vague_priors import tamed
+from .monte_carlo.density import LIKELIHOOD
+from .monte_carlo.sampler import Answer, Sampler
+from .result import Evidence
+from .reuse import coverage_note, reuse
 
 ROUTES = ("auto", "fitted", "prior")
-_DEFAULT_SECONDS = 60
-_FEWEST_EVALUATIONS = 2_000_000
 _MOST_POSTERIOR_NUMBERS = 25_000_000
 
 
@@ -69,12 +65,12 @@ def evidence(
     beta
         The inverse temperature; the likelihood is raised to β/n. The default is the model's own.
     prior_scale
-        A factor on the scale of every prior that has a fixed one.
+        Widen the priors by this factor, each effect once however the model is spelled.
     """
     if route not in ROUTES:
         raise unknown("route", route, ROUTES)
-    job = Estimation(model, seed, target_se, potentials, budget, beta, prior_scale)
-    return job.run(route, posterior, path)
+    prepared = PreparedModel(model, seed, target_se, potentials, budget, beta, prior_scale)
+    return prepared.run(route, posterior, path=path)
 
 
 def require_options(options: Mapping[str, Any]) -> None:
@@ -84,8 +80,8 @@ def require_options(options: Mapping[str, Any]) -> None:
         raise unknown("option", name, known)
 
 
-class Estimation:
-    """One call of `evidence`."""
+class PreparedModel:
+    """A model read, checked and frozen for one call of `evidence`."""
 
     def __init__(
         self,
@@ -121,169 +117,59 @@ class Estimation:
         widening = Widening(self.graph)
         if self.graph.latents and not widening.widened:
             raise ModelError(" ".join(widening.notes) or "No prior of this model has a scale.")
-        self.graph, self.notes = widening.apply(factor), widening.notes
+        self.graph = widening.apply(factor)
+        self.notes = widening.notes
 
-    def run(
-        self,
-        route: str = "auto",
-        posterior: xr.DataTree | None = None,
-        path: bool = False,
-        replicates: int = 8,
-    ) -> Evidence:
+    def run(self, route: str = "auto", posterior: xr.DataTree | None = None, **options: Any) -> Evidence:
         """Validation may also take the route "poor fit", and ask for more `replicates` than are needed."""
-        with one_blas_thread(), own_warning_filters(), np.errstate(all="ignore"):
-            return self._run(route, posterior, path, replicates)
-
-    def _run(self, route: str, posterior: xr.DataTree | None, path: bool, replicates: int) -> Evidence:
         if not self.graph.latents:
-            return self._without_parameters(path)
-        density = Density(tamed(reduced(self.graph)))
-        self.budget = self.budget or max(_DEFAULT_SECONDS / density.seconds, _FEWEST_EVALUATIONS)
-        with density.compiling():
-            prior = Prior(density.graph, density.size, self.rng)
-        given = None if posterior is None else reuse(self.graph, density, posterior, self.weights, self.rng)
-
-        normaliser, found_prior = self._normaliser(density, prior, self.budget / 2)
-        prior_se = min(normaliser.sampling_se, self.target_se / 2) if normaliser else 0
-        target_se = math.sqrt(self.target_se**2 - prior_se**2)
-        if not prior.exact and not found_prior:
-            found_prior = survey(density, prior, WHOLE_PRIOR, self.rng, None)
-
-        found = survey(density, prior, self.weights, self.rng, given)
-        estimator = Estimator(
-            found,
-            found_prior,
-            target_se,
-            self.budget,
-            self.rng,
-            replicates,
-            bool(normaliser and normaliser.has_funnel),
-        )
-        if route == "auto":
-            estimate = estimator.automatic(None if given is None else given[::4])
-            found = estimator.found
-        else:
-            alone = {
-                "fitted": estimator.from_fits,
-                "prior": estimator.from_prior,
-                "poor fit": estimator.from_poor_fit,
-            }
-            estimate = alone[route]()
-        if not np.isfinite(estimate.log_z):
-            raise ModelError("No particle reached a point of positive density; " + " ".join(estimate.reasons))
-
-        reasons, notes, table = list(estimate.reasons), [], None
-        if normaliser:
-            reasons += [f"In normalising the prior: {reason}" for reason in normaliser.reasons]
-        if path:
-            estimator.budget += self.budget
-            tempered = estimate if estimate.route == "prior" else estimator.from_prior()
-            table = self._path(tempered)
-            if tempered is not estimate:
-                reasons += [f"Along the path: {reason}" for reason in tempered.reasons]
-                if abs(tempered.log_z - estimate.log_z) > 4 * math.hypot(tempered.se, estimate.se) + 0.02:
-                    reasons.append(
-                        "The path from the prior ends at another value than the route from the fit."
-                    )
-        ours = np.concatenate(estimate.replicates.draws(128, self.rng, moves=0))
-        reasons += lost_to_overflow(density, ours, found.sites, self.weights)
-        if given is not None:
-            notes += coverage_note(given, density.values(ours, found.sites, found.power))
-        return self._result(found, estimate, normaliser, reasons, notes, table)
-
-    def _normaliser(
-        self, density: Density, prior: Prior, budget: float
-    ) -> tuple[Estimate | None, Survey | None]:
-        """The prior's mass, unless that is one by construction; and its survey, if that is of all of it."""
-        is_valid = prior.can_be_drawn or bool(
-            np.isfinite(density.evaluate(density.plain(WHOLE_PRIOR), prior.rough_draws).terms[:, PRIOR]).all()
-        )
-        part = prior.unnormalised_part(is_valid)
-        if part is None:
-            return None, None
-        if not (is_whole := part is density.graph):
-            density = Density(part)
-            prior = Prior(part, density.size, self.rng)
-        found = survey(density, prior, WHOLE_PRIOR, self.rng, None)
-        mass = Estimator(found, None, self.target_se / 2, budget, self.rng).automatic()
-        points = np.concatenate(mass.replicates.draws(128, self.rng, moves=0))
-        mass.reasons += lost_to_overflow(density, points, found.sites, WHOLE_PRIOR)
-        return mass, found if is_whole else None
-
-    def _result(
-        self,
-        found: Survey,
-        estimate: Estimate,
-        normaliser: Estimate | None,
-        reasons: list[str],
-        notes: list[str],
-        table: pd.DataFrame | None,
-    ) -> Evidence:
-        density, replicates = found.density, estimate.replicates
-        log_prior_mass, prior_se = (normaliser.log_z, normaliser.sampling_se) if normaliser else (0.0, 0.0)
-        log_z, se = estimate.log_z - log_prior_mass, math.hypot(estimate.se, prior_se)
-        fit, fit_se = (found.power * replicates.summary[name] for name in ("likelihood", "likelihood_se"))
-        rng, labels = self.rng.spawn(1)[0], self.labels
+            return self._without_parameters(options.get("path", False))
+        with one_blas_thread(), own_warning_filters(), np.errstate(all="ignore"):
+            graph, rng = tamed(reduced(self.graph)), self.rng
+            sampler = sampler_for(graph, rng, self.budget)
+            self.budget = sampler.budget
+            given = (
+                None
+                if posterior is None
+                else reuse(self.graph, graph, sampler.density, posterior, self.weights, rng)
+            )
+            if part := unnormalised_part(graph, sampler.has_valid_parameters()):
+                sampler.normalise_by(sampler if part is graph else sampler_for(part, rng), self.target_se)
+            answer, draw = sampler.integrate(self.weights, self.target_se, route, witnesses=given, **options)
+        self.notes += [] if given is None else coverage_note(given, answer.some_draws)
+        labels, rng = self.labels, rng.spawn(1)[0]
 
         def draws() -> xr.DataTree:
-            count = int(np.clip(_MOST_POSTERIOR_NUMBERS // (4 * numbers_per_draw(density.graph)), 100, 1000))
+            count = int(np.clip(_MOST_POSTERIOR_NUMBERS // (4 * numbers_per_draw(graph)), 100, 1000))
             with one_blas_thread(), np.errstate(all="ignore"):
-                points = replicates.draws(count, rng)
-                values = density.values(np.concatenate(points), found.sites, found.power).reshape(
-                    points.shape
-                )
-                return named_draws(density.graph, density.layout, labels, values, rng)
+                return named_draws(graph, sampler.density.layout, labels, draw(count, rng), rng)
 
-        diagnostics = {
-            "route": estimate.route,
-            "dimensions": density.size,
-            "modes": len(found.modes.fits),
-            "stages": max(len(plan.stages) for plan in replicates.plans) - 1,
-            "resamplings": float(np.mean([trace[:, 2].sum() for trace in replicates.traces])),
-            "particles": replicates.particles,
-            "replicates": (replicates.log_zs - log_prior_mass).tolist(),
-            "missed_mass": estimate.missed_mass,
-            "log_prior_mass": log_prior_mass,
-            "evaluations": density.evaluations,
-        }
-        return self._evidence(log_z, se, fit, fit_se, reasons, notes, diagnostics, table, draws)
+        return self._evidence(answer, draws)
 
-    def _evidence(
-        self,
-        log_z: float,
-        se: float,
-        fit: float,
-        fit_se: float,
-        reasons: list[str],
-        notes: list[str],
-        diagnostics: dict[str, Any],
-        table: pd.DataFrame | None,
-        draws: Callable[[], xr.DataTree],
-    ) -> Evidence:
+    def _evidence(self, answer: Answer, draws: Callable[[], xr.DataTree]) -> Evidence:
         return Evidence(
-            log_partition=log_z,
-            se=se,
-            kl=fit - log_z,
-            kl_se=math.hypot(se, fit_se),
-            fit=fit,
-            fit_se=fit_se,
+            log_partition=answer.log_z,
+            se=answer.se,
+            kl=answer.fit - answer.log_z,
+            kl_se=math.hypot(answer.se, answer.fit_se),
+            fit=answer.fit,
+            fit_se=answer.fit_se,
             n=self.n,
             beta=self.beta,
-            reasons=reasons,
-            notes=[*self.notes, *notes],
+            reasons=answer.reasons,
+            notes=self.notes,
             observations=exact_digest(list(observations(self.graph).values())),
             data_key=self.data_key,
             is_loss=self.is_loss,
-            diagnostics=diagnostics,
+            diagnostics=answer.diagnostics,
             settings=self.settings | {"budget": int(self.budget or 0), "potentials": self.graph.roles},
-            path=table,
+            path=None if answer.path is None else _along_beta(answer.path, self.beta),
             _draws=draws,
         )
 
     def _without_parameters(self, path: bool) -> Evidence:
         """A point hypothesis: the evidence is the likelihood."""
-        graph = self.graph
-        names = graph.likelihood_terms
+        graph, names = self.graph, self.graph.likelihood_terms
         terms = dict(zip(names, Batched([graph.log_terms[name] for name in names])(1, self.rng), strict=True))
         for name, term in terms.items():
             if not np.isfinite(term).all():
@@ -292,30 +178,33 @@ class Estimation:
         pointwise = self.labels.dataset({name: term[None] for name, term in terms.items()}, ["chain", "draw"])
         data = self.labels.dataset(observations(graph), [])
         tree = xr.DataTree.from_dict({"observed_data": data, "log_likelihood": pointwise})
-        diagnostics = {"route": "exact", "dimensions": 0, "replicates": [log_z]}
         shares = np.geomspace(0.01, 1, 9)
-        exact = {"log_z": shares * log_z, "se": 0 * shares, "likelihood": log_z, "likelihood_se": 0.0}
-        table = _path_table(exact, shares, shares * self.beta) if path else None
-        return self._evidence(log_z, 0.0, log_z, 0.0, [], [], diagnostics, table, lambda: tree)
-
-    def _path(self, tempered: Estimate) -> pd.DataFrame:
-        powers = np.array([stage.weights[LIKELIHOOD] for stage in tempered.replicates.plans[0].stages])
-        first = np.count_nonzero(powers == 0)
-        traces = np.array(tempered.replicates.traces)
-        pooled = summarise(traces[:, first:, 0], traces[:, first:, 1], traces[:, [first - 1], 0])
-        return _path_table(pooled, powers[first:], powers[first:] / powers[-1] * self.beta)
+        table = pd.DataFrame(
+            {"log_z": shares * log_z, "se": 0.0, "likelihood": log_z, "likelihood_se": 0.0}, shares
+        )
+        diagnostics = {"route": "exact", "dimensions": 0, "replicates": [log_z]}
+        return self._evidence(
+            Answer(log_z, 0.0, log_z, 0.0, diagnostics, table if path else None), lambda: tree
+        )
 
 
-def _path_table(pooled: dict[str, Any], powers: Array, betas: Array) -> pd.DataFrame:
-    fit, fit_se = powers * pooled["likelihood"], powers * pooled["likelihood_se"]
-    return pd.DataFrame(
-        {
-            "beta": betas,
-            "log_partition": pooled["log_z"],
-            "se": pooled["se"],
-            "kl": fit - pooled["log_z"],
-            "kl_se": np.hypot(fit_se, pooled["se"]),
-            "risk": -fit / betas,
-            "risk_se": fit_se / betas,
-        }
-    )
+def sampler_for(graph: ModelGraph, rng: np.random.Generator, budget: float | None = None) -> Sampler:
+    target = ModelTarget(graph)
+    with target.naming_what_jax_lacks():
+        return Sampler(target, rng, budget)
+
+
+def _along_beta(by_power: pd.DataFrame, beta: float) -> pd.DataFrame:
+    powers = by_power.index.to_numpy()
+    log_z, se, likelihood, likelihood_se = by_power.to_numpy().T
+    betas = powers / powers[-1] * beta
+    fit = powers * likelihood
+    fit_se = powers * likelihood_se
+    columns = {
+        "beta": betas,
+        "log_partition": log_z,
+        "se": se,
+        "kl": fit - log_z,
+        "kl_se": np.hypot(fit_se, se),
+    }
+    return pd.DataFrame(columns | {"risk": -fit / betas, "risk_se": fit_se / betas})

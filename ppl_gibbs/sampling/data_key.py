@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ppl_gibbs.arrays import Array
+from ppl_gibbs.support.arrays import Array
 
 _MOST_COVARIATES = 32
 # Two outcomes with so many different values are not each other's reordering by chance.

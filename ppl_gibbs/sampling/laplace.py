@@ -4,15 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ppl_gibbs.arrays import Array
-from ppl_gibbs.cores import one_blas_thread
-from ppl_gibbs.sampling.engine.gaussian import Gaussian
-from ppl_gibbs.sampling.engine.modes import climb
-from ppl_gibbs.sampling.engine.survey import survey
-from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density, Target, combine
-from ppl_gibbs.sampling.translate.graph import ModelGraph
-from ppl_gibbs.sampling.translate.prior import Prior
-from ppl_gibbs.sampling.translate.reduction import reduced
+from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.support.process import one_blas_thread
+
+from .api import sampler_for
+from .from_pymc.graph import ModelGraph
+from .from_pymc.reduction import reduced
+from .monte_carlo.charts import Gaussian
+from .monte_carlo.density import LIKELIHOOD, Density, Tempered, combine
+from .monte_carlo.modes import climb
 
 
 @dataclass(frozen=True)
@@ -26,21 +26,22 @@ class Laplace:
 
 
 def laplace(graph: ModelGraph, seed: int = 0) -> Laplace:
-    rng, weights = np.random.default_rng(seed), np.array([1.0, 1, 1, 0])
+    rng = np.random.default_rng(seed)
+    weights = np.array([1.0, 1, 1, 0])
     with one_blas_thread(), np.errstate(all="ignore"):
-        density = Density(reduced(graph))
-        found = survey(density, Prior(density.graph, density.size, rng), weights, rng, None)
-        fit = found.modes.fits[0]
-        values = density.values(fit.gaussian.points(np.vstack([0 * fit.z[:1], fit.z])), found.sites, 1)
+        sampler = sampler_for(reduced(graph), rng)
+        density, survey = sampler.density, sampler.survey(weights)
+        fit = survey.modes.fits[0]
+        values = survey.values(fit.gaussian.points(np.vstack([0 * fit.z[:1], fit.z])))
         chart = Gaussian(values[0], np.diag(values.std(axis=0))) if density.is_hierarchical else fit.gaussian
-        target = Target(chart, weights, None, 0)
-        peak = climb(density, target, values[:1], 300)[0][0]
+        tempered = Tempered(chart, weights, None, 0)
+        peak = climb(density, tempered, values[:1], 300)[0][0]
         for _ in range(20):
-            target = replace(target, chart=replace(target.chart, mean=peak))
-            curvature, wider = (_hessian(density, target, step) for step in (1e-4, 1e-2))
+            tempered = replace(tempered, chart=replace(tempered.chart, mean=peak))
+            curvature, wider = (_hessian(density, tempered, step) for step in (1e-4, 1e-2))
             if not np.isfinite(curvature + wider).all() or np.linalg.eigvalsh(curvature)[0] <= 0:
                 break
-            centre = density.evaluate(target, np.zeros((1, density.size)), gradient=True)
+            centre = density.evaluate(tempered, np.zeros((1, density.size)), gradient=True)
             step = np.linalg.solve(curvature, centre.gradient[0])
             if step @ centre.gradient[0] < 1e-10:
                 log_determinant = np.linalg.slogdet(curvature)[1]
@@ -51,12 +52,12 @@ def laplace(graph: ModelGraph, seed: int = 0) -> Laplace:
                 return Laplace(
                     float(combine(centre.terms, weights)[0] + volume), float(centre.terms[0, LIKELIHOOD])
                 )
-            peak = target.chart.points(step)
+            peak = tempered.chart.points(step)
     return Laplace(np.nan, np.nan)
 
 
-def _hessian(density: Density, target: Target, step: float) -> Array:
+def _hessian(density: Density, tempered: Tempered, step: float) -> Array:
     """Minus the Hessian, by central differences of gradients, which needs no further compilation."""
     offsets = step * np.eye(density.size)
-    down, up = np.split(density.evaluate(target, np.vstack([-offsets, offsets]), gradient=True).gradient, 2)
+    down, up = np.split(density.evaluate(tempered, np.vstack([-offsets, offsets]), gradient=True).gradient, 2)
     return (down - up + (down - up).T) / (4 * step)

@@ -11,8 +11,8 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph.replace import graph_replace
 
-from ppl_gibbs.arrays import Array
-from ppl_gibbs.cores import available_cores, ignoring_warnings
+from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.support.process import available_cores, ignoring_warnings
 
 CHAINS = 4
 MOST_RHAT, LEAST_ESS, LEAST_BFMI = 1.01, 400, 0.3
@@ -28,13 +28,13 @@ class NutsRun:
 
     @property
     def complaints(self) -> list[str]:
-        found = self.diagnostics
+        worst = self.diagnostics
         tests = {
-            f"R-hat is {found['rhat']:.3f}": found["rhat"] <= MOST_RHAT,
-            f"bulk ESS is {found['ess_bulk']:.0f}": found["ess_bulk"] >= LEAST_ESS,
-            f"tail ESS is {found['ess_tail']:.0f}": found["ess_tail"] >= LEAST_ESS,
-            f"{found['divergences']:.0f} transitions diverged": found["divergences"] == 0,
-            f"BFMI is {found['bfmi']:.2f}": found["bfmi"] >= LEAST_BFMI,
+            f"R-hat is {worst['rhat']:.3f}": worst["rhat"] <= MOST_RHAT,
+            f"bulk ESS is {worst['ess_bulk']:.0f}": worst["ess_bulk"] >= LEAST_ESS,
+            f"tail ESS is {worst['ess_tail']:.0f}": worst["ess_tail"] >= LEAST_ESS,
+            f"{worst['divergences']:.0f} transitions diverged": worst["divergences"] == 0,
+            f"BFMI is {worst['bfmi']:.2f}": worst["bfmi"] >= LEAST_BFMI,
         }
         return [complaint for complaint, is_fine in tests.items() if not is_fine]
 

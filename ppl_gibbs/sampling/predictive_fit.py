@@ -6,9 +6,10 @@ import numpy as np
 import xarray as xr
 from scipy.special import logsumexp
 
-from ppl_gibbs.arrays import Array
-from ppl_gibbs.cores import ignoring_warnings
-from ppl_gibbs.sampling.result import Evidence
+from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.support.process import ignoring_warnings
+
+from .result import Evidence
 
 # Above this variance of a pointwise log likelihood, WAIC is known to be unreliable (Vehtari et al., 2017).
 MOST_WAIC_VARIANCE = 0.4
@@ -43,7 +44,7 @@ def leave_one_out(result: Evidence, n: int) -> tuple[dict[str, Any], str]:
 
 def _psis(values: Array) -> tuple[Array, float, float]:
     """Each observation's elpd, the largest Pareto k, and its limit."""
-    import arviz as az
+    import arviz as az  # Slow to load, and an evidence alone does not need it.
 
     draws = np.concatenate(values)
     elpd = np.log(len(draws)) - logsumexp(-draws, axis=0)

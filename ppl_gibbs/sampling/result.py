@@ -6,25 +6,24 @@ import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from ppl_gibbs import files
-from ppl_gibbs.report.text import printable
-from ppl_gibbs.sampling.data_key import DataKey
-from ppl_gibbs.sampling.labels import restored, storable
+from ppl_gibbs.report.text import printable, with_error
+from ppl_gibbs.support import files
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-FORMAT = 2
+from .data_key import DataKey
+from .figures import panels
+from .labels import restored, storable
 
 
 @dataclass(eq=False, repr=False)
 class Evidence:
     """An estimate of log Z = log E_prior[likelihood^(β/n)], in nats. At β = n it is the log evidence."""
+
+    FORMAT = 2
 
     log_partition: float
     se: float
@@ -98,8 +97,9 @@ class Evidence:
         files.write(path, self.to_bytes())
 
     def to_bytes(self) -> bytes:
-        tree, stored = storable(self.posterior), self.to_dict() | {"data_key": asdict(self.data_key)}
-        tree.attrs = {"format": FORMAT, "kind": "evidence", "evidence": json.dumps(stored)}
+        tree = storable(self.posterior)
+        stored = self.to_dict() | {"data_key": asdict(self.data_key)}
+        tree.attrs = {"format": self.FORMAT, "kind": "evidence", "evidence": json.dumps(stored)}
         if self.path is not None:
             tree["beta_path"] = self.path.to_xarray()
         return bytes(tree.to_netcdf(engine="h5netcdf"))
@@ -120,11 +120,9 @@ class Evidence:
         )
         return cls(**stored, data_key=data_key, path=path, _draws=restored(tree))
 
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
+    def plot(self, ax: Any = None) -> Any:
         """Each replicate's estimate about the pooled one; with a path, log Z and KL along β."""
-        from ppl_gibbs.report.panels import evidence_panel
-
-        return evidence_panel(self).draw(ax)
+        return panels(self)[-1].draw(ax)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -154,9 +152,3 @@ class Evidence:
         colour = "#1a7f37" if self.reliable else "#cf222e"
         style = f"border-left: 4px solid {colour}; padding-left: 1em; white-space: pre-wrap"
         return f'<pre style="{style}">{html.escape(repr(self))}</pre>'
-
-
-def with_error(value: float, se: float) -> str:
-    """The value to the second significant digit of its error."""
-    digits = min(max(1 - math.floor(math.log10(se)), 0), 6) if 0 < se < math.inf else 3
-    return f"{value:.{digits}f} ± {se:.{digits}f}"

@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ppl_gibbs.arrays import Array
-from ppl_gibbs.sampling.translate.density import LIKELIHOOD, Density, combine
-from ppl_gibbs.sampling.translate.draws import another_model, flat_values, thinned_posterior, total_at
-from ppl_gibbs.sampling.translate.graph import ModelGraph
+from ppl_gibbs.support.arrays import Array
+
+from .from_pymc.draws import another_model, flat_values, thinned_posterior, total_at
+from .from_pymc.graph import ModelGraph
+from .monte_carlo.density import LIKELIHOOD, Density, combine
 
 _DRAWS = 512
 # An MCMC sample thinned to this many draws is taken to hold at least a quarter as many independent ones.
@@ -15,11 +16,16 @@ _AUTOCORRELATION = 4
 
 
 def reuse(
-    original: ModelGraph, density: Density, tree: Any, weights: Array, rng: np.random.Generator
+    original: ModelGraph,
+    sampled: ModelGraph,
+    density: Density,
+    tree: Any,
+    weights: Array,
+    rng: np.random.Generator,
 ) -> Array:
-    """Some of the draws as values of `density`, or `ModelError` if they target another density."""
+    """Some of the draws as values of the `sampled` graph, or `ModelError` if they target another density."""
     posterior, chosen = thinned_posterior(original, tree, _DRAWS, rng)
-    values = flat_values(density.graph, posterior)
+    values = flat_values(sampled, posterior)
     flowed = density.evaluate(density.plain(weights), values, gradient=True)
     finite = np.isfinite(combine(flowed.terms, weights))
     if finite.mean() < 0.9:

@@ -10,14 +10,16 @@ import pandas as pd
 
 from ppl_gibbs.errors import whole
 from ppl_gibbs.jobs.runner import Runner
+from ppl_gibbs.problem.likelihoods import resolve
 from ppl_gibbs.report.record import Report
-from ppl_gibbs.selection.candidates import random_map
-from ppl_gibbs.selection.chosen import ChosenModel
-from ppl_gibbs.selection.findings import selection_report
-from ppl_gibbs.selection.gaussian import copied_rows
-from ppl_gibbs.selection.reading import read_table
-from ppl_gibbs.selection.search import Search
-from ppl_gibbs.selection.table import Table, prepare
+from ppl_gibbs.tables.preparation import TrainingData, prepare
+from ppl_gibbs.tables.reading import read_table
+
+from .candidates import random_map
+from .chosen import ChosenModel
+from .conjugate import copied_rows
+from .figures import selection_report
+from .search import Search
 
 
 @dataclass(frozen=True, repr=False)
@@ -56,41 +58,38 @@ def select(
     samples the chosen model to test its evidence. With `out`, the report and `model.nc` are written there.
     Further arguments are those of `Runner`.
     """
-    seed, runner = whole("seed", seed, 0), Runner(out, **runner_options)
+    seed = whole("seed", seed, 0)
+    runner = Runner(out, **runner_options)
     frame = read_table(frame) if isinstance(frame, str | Path) else frame
-    table = prepare(frame, target, drop, categorical, likelihood)
-    copies = copied_rows(table.inputs, table.y) if table.likelihood == "normal" else 0
+    data = prepare(frame, target, drop, categorical, likelihood and resolve(likelihood).name)
+    copies = copied_rows(data.inputs, data.y) if data.likelihood == "normal" else 0
     with runner.held():
         if runner.folder:
             runner.folder.require_ours("model.nc")
-        search = Search(table, copies, seed, runner)
+        search = Search(data, copies, seed, runner)
         ranking, name = search.ranking()
-        best = _chosen(table, search, ranking.loc[name], copies)
+        best = _chosen(data, search, ranking.loc[name], copies)
         settings = {
             "table": frame.attrs.get("source"),
-            "target": table.target.name,
-            "likelihood": table.likelihood,
+            "target": data.target.name,
+            "likelihood": data.likelihood,
             "seed": seed,
             "widths": search.widths,
         }
+        checks = [best.check(seed)] if check else []
         report = selection_report(
-            table,
-            search,
-            ranking,
-            best,
-            [best.check(seed)] if check else [],
-            settings=settings,
-            timings=runner.seconds,
+            data, search, ranking, best, checks, settings=settings, timings=runner.seconds
         )
         if runner.folder:
             runner.publish(report, {"model.nc": best.to_bytes()})
     return Selection(best, ranking, report)
 
 
-def _chosen(table: Table, search: Search, row: pd.Series, copies: int) -> ChosenModel:
-    candidate, run = search.candidates[str(row.name)], search.samples.get(str(row.name), {})
-    arrays = {"inputs": table.inputs, "y": table.y}
-    if features := random_map(candidate, table.inputs, int(row["seed"])):
+def _chosen(data: TrainingData, search: Search, row: pd.Series, copies: int) -> ChosenModel:
+    candidate = search.candidates[str(row.name)]
+    run = search.samples.get(str(row.name), {})
+    arrays = {"inputs": data.inputs, "y": data.y}
+    if features := random_map(candidate, data.inputs, int(row["seed"])):
         arrays |= {"feature_weights": features.weights, "feature_offsets": features.offsets}
     if run:
         arrays |= {
@@ -99,7 +98,7 @@ def _chosen(table: Table, search: Search, row: pd.Series, copies: int) -> Chosen
         }
     return ChosenModel(
         **vars(candidate),
-        likelihood=table.likelihood,
+        likelihood=data.likelihood,
         log_evidence=float(row["log_evidence"]),
         se=float(row["se"]),
         draw_log_evidence=float(row["draw_log_evidence"]),
@@ -109,7 +108,7 @@ def _chosen(table: Table, search: Search, row: pd.Series, copies: int) -> Chosen
             f"{name}: {reason}" for name, rival in search.samples.items() for reason in rival["reasons"]
         ],
         copies=copies,
-        encoders=table.encoders,
-        target=table.target,
+        encoders=data.encoders,
+        target=data.target,
         arrays=arrays,
     )

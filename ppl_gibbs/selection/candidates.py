@@ -3,16 +3,19 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
-from ppl_gibbs.arrays import Array
 from ppl_gibbs.problem.features import RandomFeatures
+from ppl_gibbs.problem.priors import LogNormalPrior, VariancePrior
+from ppl_gibbs.support.arrays import Array
 
 ACTIVATIONS = ("relu", "tanh", "quadratic")
-KINDS = ("intercept", "linear", "random features")
+INTERCEPT, LINEAR, RANDOM = KINDS = ("intercept", "linear", "random features")
 # The features have unit total variance, so the weights' sd is the signal's. Its logarithm is normal with:
-LOG_SCALE_MEAN, LOG_SCALE_SD = 0.5, 1.5
+LOG_SCALE = LogNormalPrior(0.5, 1.5)
 INTERCEPT_SD = 10.0
+NOISE = VariancePrior(0.1, 1e-10)
+# The directions that a Gram matrix loses would need a prior scale a million times the noise to matter.
+GRAM_FLOOR = 1e-12
 _NARROWEST = 8
 _CHUNK_ROWS = 8192
 
@@ -25,9 +28,9 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        if self.kind == KINDS[2]:
+        if self.kind == RANDOM:
             return f"{self.width} {self.activation} features"
-        return "intercept only" if self.kind == KINDS[0] else self.kind
+        return "intercept only" if self.kind == INTERCEPT else self.kind
 
 
 def widths(n: int, classes: int, is_sampled: bool) -> list[int]:
@@ -45,15 +48,8 @@ def widths(n: int, classes: int, is_sampled: bool) -> list[int]:
     return [p for p in (widest // 4**k for k in range(6, -1, -1)) if p >= _NARROWEST]
 
 
-def raw_features(inputs: Array, features: RandomFeatures) -> Array:
-    result = np.empty((len(inputs), features.width))
-    for start in range(0, len(inputs), _CHUNK_ROWS):
-        result[start : start + _CHUNK_ROWS] = features(inputs[start : start + _CHUNK_ROWS])
-    return result
-
-
 def random_map(candidate: Candidate, inputs: Array, seed: int) -> RandomFeatures | None:
-    if candidate.kind != KINDS[2]:
+    if candidate.kind != RANDOM:
         return None
     return RandomFeatures(inputs.shape[1], candidate.width, candidate.activation, bias=True, seed=seed)
 
@@ -70,27 +66,16 @@ class Design:
         self.training /= self._scale
 
     def _raw(self, inputs: Array) -> Array:
-        if self.random_map:
-            return raw_features(inputs, self.random_map)
-        return inputs.copy() if self._candidate.kind == KINDS[1] else inputs[:, :0].copy()
+        if not self.random_map:
+            return inputs.copy() if self._candidate.kind == LINEAR else inputs[:, :0].copy()
+        features = np.empty((len(inputs), self.random_map.width))
+        for start in range(0, len(inputs), _CHUNK_ROWS):
+            features[start : start + _CHUNK_ROWS] = self.random_map(inputs[start : start + _CHUNK_ROWS])
+        return features
 
     def __call__(self, inputs: Array) -> Array:
         return (self._raw(inputs) - self._centre) / self._scale
 
 
-def principal_axes(features: Array) -> tuple[Array, Array]:
-    """The squared singular values and left singular vectors, from the smaller Gram matrix.
-
-    That is safe here, as the features are standardised: the directions that it loses would need a prior scale
-    a million times the noise to matter.
-    """
-    n, p = features.shape
-    if not p:
-        return np.empty(0), np.empty((n, 0))
-    squares, vectors = scipy.linalg.eigh(
-        features @ features.T if p >= n else features.T @ features, driver="evd"
-    )
-    kept = squares > 1e-12 * squares[-1]
-    return squares[kept], vectors[:, kept] if p >= n else features @ (
-        vectors[:, kept] / np.sqrt(squares[kept])
-    )
+def features_of(candidate: Candidate, inputs: Array, seed: int) -> Array:
+    return Design(candidate, inputs, random_map(candidate, inputs, seed)).training

@@ -10,24 +10,26 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from ppl_gibbs import files
-from ppl_gibbs.arrays import Array
-from ppl_gibbs.cores import one_blas_thread
+from ppl_gibbs import selection
+from ppl_gibbs.analytic.unknown_scale import UnknownScale
+from ppl_gibbs.comparison.judge import Judge
 from ppl_gibbs.errors import InputError
-from ppl_gibbs.problem.prediction import Predictor, tails
 from ppl_gibbs.report.record import Check
-from ppl_gibbs.selection import sampled
-from ppl_gibbs.selection.candidates import Candidate, Design, random_map
-from ppl_gibbs.selection.cells import Columns
-from ppl_gibbs.selection.encoding import Encoder, encode_all
-from ppl_gibbs.selection.gaussian import GaussianFit
+from ppl_gibbs.support import files
+from ppl_gibbs.support.arrays import Array, tails
+from ppl_gibbs.tables.cells import Columns
+from ppl_gibbs.tables.encoding import Encoder, encode_all
 
-FORMAT = 1
+from .candidates import Candidate, Design, random_map
+from .conjugate import HIGHEST_WITH_COPIES, exact_fit
+
 _ROWS_AT_ONCE = 4096
 
 
 @dataclass(eq=False, repr=False)
 class ChosenModel:
+    FORMAT = 1
+
     kind: str
     activation: str
     width: int
@@ -58,23 +60,17 @@ class ChosenModel:
         candidate = Candidate(self.kind, self.activation, self.width)
         if features := random_map(candidate, self.arrays["inputs"], 0):
             # Stored, not drawn again from a seed, as NumPy's streams may change.
-            features.weights, features.offsets = (
-                self.arrays["feature_weights"],
-                self.arrays["feature_offsets"],
-            )
+            features.weights = self.arrays["feature_weights"]
+            features.offsets = self.arrays["feature_offsets"]
         return Design(candidate, self.arrays["inputs"], features)
 
     @cached_property
-    def gaussian(self) -> GaussianFit:
-        with one_blas_thread():
-            return GaussianFit(self._design.training, self.arrays["y"], self.copies)
+    def exact(self) -> UnknownScale:
+        return exact_fit(self._design.training, self.arrays["y"], self.copies)
 
     @cached_property
-    def _sampled(self) -> tuple[Predictor, dict[str, Any]]:
-        likelihood = sampled.in_own_units(self.likelihood, self.target)
-        drawn = {name: self.arrays[name] for name in likelihood.parameters if name in self.arrays}
-        fixed = {name: value for name, value in likelihood.parameters.items() if name not in drawn}
-        return Predictor(likelihood, self.arrays["coefficients"], drawn), fixed
+    def _sampled(self) -> tuple[Any, dict[str, Any]]:
+        return selection.sampled.stored_predictor(self.likelihood, self.target, self.arrays)
 
     def _inputs(self, columns: Columns) -> Array:
         if not len(columns.index):
@@ -106,8 +102,9 @@ class ChosenModel:
 
     def _summary(self, features: Array, level: float) -> pd.DataFrame:
         if self.likelihood == "normal":
-            return self.gaussian.summary(features, level)
-        (predictor, fixed), design = self._sampled, np.insert(features, 0, 1, axis=1)
+            return self.exact.summary(features, level)
+        predictor, fixed = self._sampled
+        design = np.insert(features, 0, 1, axis=1)
         if not self.target.levels:
             return predictor.summary(design, fixed, level, 0)
         probabilities = predictor.probabilities(design, len(self.target.levels), fixed)
@@ -118,12 +115,14 @@ class ChosenModel:
     def log_density(self, frame: pd.DataFrame) -> pd.Series:
         """The log predictive density, or probability, of each row's target; NaN where a cell is missing."""
         columns = Columns(frame)
-        inputs, response = self._inputs(columns), self.target.read(columns)
+        inputs = self._inputs(columns)
+        response = self.target.read(columns)
         y = self.target.codes(response) if self.target.levels else response.to_numpy()
         complete = np.isfinite(inputs).all(axis=1) & response.notna().to_numpy()
-        features, result = self._design(inputs[complete]), np.full(len(y), np.nan)
+        features = self._design(inputs[complete])
+        result = np.full(len(y), np.nan)
         if self.likelihood == "normal":
-            result[complete] = self.gaussian.log_density(features, y[complete])
+            result[complete] = self.exact.log_density(features, y[complete])
         else:
             predictor, fixed = self._sampled
             result[complete] = predictor.log_density(np.insert(features, 0, 1, axis=1), y[complete], fixed)
@@ -131,25 +130,15 @@ class ChosenModel:
 
     def model(self) -> Any:
         """A `pm.Model` of the target in its own units, whose evidence is `draw_log_evidence`."""
-        if self.likelihood == "normal":
-            return self.gaussian.model()
-        return sampled.regression(
-            self._design.training, self.arrays["y"], self.likelihood, self.target
-        ).model()
+        is_capped = self.likelihood == "normal" and self.exact.bounds[1] == HIGHEST_WITH_COPIES
+        data = self._design.training, self.arrays["y"], self.likelihood, self.target
+        return selection.sampled.problem_of(*data, HIGHEST_WITH_COPIES if is_capped else np.inf).model()
 
     def check(self, seed: int = 0) -> Check:
         """Sample `model()` and hold its evidence against the one that the search found."""
-        from ppl_gibbs.checks.judge import Judge
-        from ppl_gibbs.sampling.api import evidence
-
-        run = evidence(self.model(), seed=seed).to_dict()
-        return Judge(1).estimate(
-            "the chosen model's evidence, sampled afresh",
-            run,
-            "log_partition",
-            self.draw_log_evidence,
-            self.draw_se,
-        )
+        name = "the chosen model's evidence, sampled afresh"
+        run = selection.sampled.evidence(self.model(), seed=seed)
+        return Judge(1).estimate(name, run.to_dict(), "log_partition", self.draw_log_evidence, self.draw_se)
 
     def save(self, path: str | Path) -> None:
         """Write a netCDF file that `pg.load` reads. It holds the encoded training rows."""
@@ -161,7 +150,11 @@ class ChosenModel:
             name: ([f"{name}_{axis}" for axis in range(array.ndim)], array)
             for name, array in self.arrays.items()
         }
-        attributes = {"format": FORMAT, "kind": "chosen model", "model": json.dumps(stored, default=asdict)}
+        attributes = {
+            "format": self.FORMAT,
+            "kind": "chosen model",
+            "model": json.dumps(stored, default=asdict),
+        }
         return bytes(xr.Dataset(variables, attrs=attributes).to_netcdf(engine="h5netcdf"))
 
     @classmethod

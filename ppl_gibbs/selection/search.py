@@ -5,13 +5,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_gibbs.arrays import Array
+from ppl_gibbs import selection
 from ppl_gibbs.jobs.runner import Job, Runner, seed_for
-from ppl_gibbs.selection import sampled
-from ppl_gibbs.selection.candidates import ACTIVATIONS, KINDS, Candidate, Design, random_map, widths
-from ppl_gibbs.selection.encoding import Encoder
-from ppl_gibbs.selection.gaussian import GaussianFit
-from ppl_gibbs.selection.table import Table
+from ppl_gibbs.tables.preparation import TrainingData
+
+from .candidates import (
+    ACTIVATIONS,
+    INTERCEPT,
+    KINDS,
+    LINEAR,
+    RANDOM,
+    Candidate,
+    widths,
+)
+from .conjugate import exact_job
 
 TIE_NATS = 1.0
 """A Bayes factor below e is a tie, even when both evidences are exact."""
@@ -21,51 +28,16 @@ _SCREEN_MARGIN = 3.0
 _MOST_SAMPLED = 4
 
 
-def _features(candidate: Candidate, inputs: Array, seed: int) -> Array:
-    return Design(candidate, inputs, random_map(candidate, inputs, seed)).training
-
-
-def exact_job(
-    candidates: list[Candidate], inputs: Array, y: Array, copies: int, seed: int
-) -> list[dict[str, float]]:
-    return [GaussianFit(_features(candidate, inputs, seed), y, copies).scores() for candidate in candidates]
-
-
-def screen_job(
-    candidates: list[Candidate],
-    inputs: Array,
-    y: Array,
-    likelihood: str,
-    target: Encoder,
-    classical: bool,
-    seed: int,
-) -> list[dict[str, float]]:
-    screen, rows = sampled.Screen(sampled.regression(inputs[:, :0], y, likelihood, target)), []
-    for candidate in candidates:
-        features = _features(candidate, inputs, seed)
-        rows.append(screen.scores(features) | dict.fromkeys(["fit", "bic", "aic"], np.nan))
-        if classical and candidate.width <= len(y) / 2:
-            fit = sampled.regression(features, y, likelihood, target).classical()
-            rows[-1] |= {"bic": fit.bic, "aic": fit.aic}
-    return rows
-
-
-def sample_job(
-    candidate: Candidate, inputs: Array, y: Array, likelihood: str, target: Encoder, seed: int
-) -> dict[str, Any]:
-    return sampled.sample(sampled.regression(_features(candidate, inputs, seed), y, likelihood, target), seed)
-
-
 class Search:
-    def __init__(self, table: Table, copies: int, seed: int, runner: Runner):
-        self._table, self._runner = table, runner
-        self.is_exact = table.likelihood == "normal"
-        self._data: dict[str, Any] = {"inputs": table.inputs, "y": table.y}
+    def __init__(self, data: TrainingData, copies: int, seed: int, runner: Runner):
+        self._training, self._runner = data, runner
+        self.is_exact = data.likelihood == "normal"
+        self._data: dict[str, Any] = {"inputs": data.inputs, "y": data.y}
         self._data |= (
-            {"copies": copies} if self.is_exact else {"likelihood": table.likelihood, "target": table.target}
+            {"copies": copies} if self.is_exact else {"likelihood": data.likelihood, "target": data.target}
         )
-        classes = len(table.target.levels) if table.likelihood == "categorical" else 1
-        self.widths = widths(len(table.y), classes, not self.is_exact) if table.encoders else []
+        classes = len(data.target.levels) if data.likelihood == "categorical" else 1
+        self.widths = widths(len(data.y), classes, not self.is_exact) if data.encoders else []
         self.samples: dict[str, dict[str, Any]] = {}
         self.candidates: dict[str, Candidate] = {}
         self.seeds: dict[str, int] = {}
@@ -75,20 +47,21 @@ class Search:
     def _score(self, seed: int) -> pd.DataFrame:
         groups = {
             (f"{activation} features, draw {draw + 1}", draw): [
-                Candidate(KINDS[2], activation, p) for p in self.widths
+                Candidate(RANDOM, activation, p) for p in self.widths
             ]
             for draw in range(_DRAWS if self.widths else 0)
             for activation in ACTIVATIONS
         }
         groups["intercept and linear", 0] = [
-            Candidate(KINDS[0]),
-            Candidate(KINDS[1], "", self._table.inputs.shape[1]),
+            Candidate(INTERCEPT),
+            Candidate(LINEAR, "", self._training.inputs.shape[1]),
         ][: 1 + bool(self.widths)]
+        score = exact_job if self.is_exact else selection.sampled.screen_job
         self.seeds = {name: seed_for(seed, name) for name, _ in groups}
         jobs = [
             Job(
                 name,
-                exact_job if self.is_exact else screen_job,
+                score,
                 self._data
                 | {"candidates": candidates, "seed": self.seeds[name]}
                 | ({} if self.is_exact else {"classical": draw == 0}),
@@ -124,7 +97,7 @@ class Search:
         wide = [
             name
             for name in rows.sort_values("log_evidence", ascending=False).index
-            if self.candidates[name].kind == KINDS[2]
+            if self.candidates[name].kind == RANDOM
         ]
         chosen = wide[:2] + [name for name in rows.index if name not in wide]
         while True:
@@ -137,7 +110,7 @@ class Search:
             jobs = [
                 Job(
                     f"sampling {name}",
-                    sample_job,
+                    selection.sampled.sample_job,
                     self._data | {"candidate": self.candidates[name], "seed": int(rows.at[name, "seed"])},
                 )
                 for name in chosen
@@ -149,7 +122,8 @@ class Search:
                 rows.loc[name, ["log_evidence", "draw_log_evidence"]] += error
                 rows.at[name, "fit"] = result["fit"] + rows.at[name, "log_evidence"] - result["log_evidence"]
                 rows.at[name, "se"] = np.hypot(rows.at[name, "se"], result["se"])
-                rows.at[name, "method"], rows.at[name, "reliable"] = "sampled", not result["reasons"]
+                rows.at[name, "method"] = "sampled"
+                rows.at[name, "reliable"] = not result["reasons"]
             best = rows.loc[list(self.samples), "log_evidence"].max()
             contenders = [
                 name
@@ -163,7 +137,8 @@ class Search:
 
     def ranking(self) -> tuple[pd.DataFrame, str]:
         """The table, best evidence first, and the choice: the simplest kind that ties with the best."""
-        rows, n = self.rows.sort_values("log_evidence", ascending=False, kind="stable"), len(self._table.y)
+        rows = self.rows.sort_values("log_evidence", ascending=False, kind="stable")
+        n = len(self._training.y)
         eligible = rows[rows["method"] != "Laplace"]
         top = eligible.iloc[0]
         described = pd.DataFrame([vars(self.candidates[name]) for name in rows.index], rows.index)
@@ -183,10 +158,7 @@ class Search:
             "tied",
             "method",
             "reliable",
-            "fit",
-            "kl",
-            "bic_plus",
         ]
-        return table[first + [name for name in table if name not in first]], min(
-            tied.index, key=lambda name: KINDS.index(tied.at[name, "kind"])
-        )
+        first += ["fit", "kl", "bic_plus"]
+        simplest = min(tied.index, key=lambda name: KINDS.index(tied.at[name, "kind"]))
+        return table[first + [name for name in table if name not in first]], simplest

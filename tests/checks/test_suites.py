@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppl_gibbs as pg
-from ppl_gibbs.checks.judge import Judge, planted, verdict
+from ppl_gibbs.comparison.judge import Judge, planted, verdict
 
 
 def failures(report):
@@ -45,7 +45,7 @@ def test_a_users_own_raw_data(nist):
 
 
 def test_a_wrong_formula_fails_the_suite(monkeypatch):
-    from ppl_gibbs.exact import gibbs
+    from ppl_gibbs.analytic import gibbs
 
     right = gibbs.free_energy
     monkeypatch.setattr(

@@ -18,8 +18,8 @@ from small_jobs import small_jobs
 import ppl_gibbs as pg
 from ppl_gibbs.jobs import runner as runner_module
 from ppl_gibbs.jobs.fingerprint import fingerprint
-from ppl_gibbs.jobs.folder import Folder
 from ppl_gibbs.jobs.runner import Job
+from ppl_gibbs.support.folder import Folder
 
 
 def stored(folder):

@@ -9,8 +9,8 @@ from agreement import assert_near, assert_right
 from scipy import special, stats
 
 import ppl_gibbs as pg
-from ppl_gibbs.checks.likelihood_jobs import simulated
-from ppl_gibbs.exact.quadrature import orthogonal_features, quadrature
+from ppl_gibbs.analytic.quadrature import orthogonal_features, quadrature
+from ppl_gibbs.checks.likelihoods.jobs import simulated
 from ppl_gibbs.problem.likelihoods import BUILT_IN
 
 FEATURES = orthogonal_features(12, 30, 5.0, np.random.default_rng(0))
@@ -33,7 +33,7 @@ def test_quadrature_matches_closed_forms():
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_each_likelihood_at_another_temperature(name):
     problem, _ = simulated(BUILT_IN[name], FEATURES, name != "categorical", np.random.default_rng(1))
-    result, exact = problem.evidence(beta=7), quadrature(problem, beta=7)
+    result, exact = pg.evidence(problem.model(7)), quadrature(problem, beta=7)
     assert_right(result, exact.log_partition)
     assert_near(result.kl, result.kl_se, exact.kl, 0.15)
 
@@ -150,7 +150,7 @@ def test_class_probabilities_and_new_exposures():
 
 def test_a_sampled_sweep_has_errors():
     problem, _ = simulated(BUILT_IN["bernoulli"], FEATURES, False, np.random.default_rng(1))
-    table = problem.sweep_widths([3, 30])
+    table = pg.Regression(FEATURES, problem.y, "bernoulli", prior_sd=problem.prior_sd).sweep_widths([3, 30])
     assert table["reliable"].all()
     assert_near(table.at[30, "log_evidence"], table.at[30, "se"], quadrature(problem).log_partition, 0.1)
 

@@ -5,6 +5,7 @@ from scipy import special, stats
 
 import ppl_gibbs as pg
 from ppl_gibbs.problem.likelihoods import BUILT_IN
+from ppl_gibbs.problem.pointwise import Pointwise
 
 X, Y = np.arange(6.0).reshape(3, 2), np.array([1.0, 0, 1])
 KNOWN = {"prior_sd": 1, "noise_sd": 1}
@@ -67,7 +68,7 @@ def test_bad_input_names_its_cause(arguments, options, message):
 def test_densities_match_scipy_far_into_the_tails(name, parameters, reference):
     eta, y = np.array([-12, -1, 0.3, 40]), np.array([1, 0, 1, 0])
     np.testing.assert_allclose(
-        BUILT_IN[name].evaluate(eta[None], y, parameters)[0], reference(y, eta), rtol=1e-9
+        Pointwise(BUILT_IN[name]).evaluate(eta[None], y, parameters)[0], reference(y, eta), rtol=1e-9
     )
 
 

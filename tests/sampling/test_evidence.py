@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_gibbs as pg
-from ppl_gibbs.cores import limited_cores
-from ppl_gibbs.sampling.api import Estimation
-from ppl_gibbs.sampling.engine import smc
+from ppl_gibbs.sampling.api import PreparedModel
+from ppl_gibbs.sampling.monte_carlo import smc
+from ppl_gibbs.support.process import limited_cores
 
 
 @pytest.mark.parametrize("name", [name for name in zoo.ALL if name != "hand_written_funnel"])
@@ -90,17 +90,17 @@ def test_the_path_follows_the_closed_form():
 
 def test_a_poor_fit_needs_correct_moves(monkeypatch):
     case = zoo.rotated_scales(10)
-    result = Estimation(case.model).run("poor fit")
+    result = PreparedModel(case.model).run("poor fit")
     assert result.diagnostics["resamplings"] >= 1
     assert_right(result, case.log_evidence)
 
     def always_accepting(route, cloud, stage, steps, rng):
         z = cloud.z + 0.3 * rng.standard_normal(cloud.z.shape)
-        return cloud._replace(z=z, terms=route.density.evaluate(route.target(stage.weights), z).terms), 1.0
+        return cloud._replace(z=z, terms=route.density.evaluate(route.tempered(stage.weights), z).terms), 1.0
 
     monkeypatch.setattr(smc, "move", always_accepting)
     with pytest.raises(AssertionError):
-        assert_right(Estimation(case.model, budget=10**6).run("poor fit"), case.log_evidence)
+        assert_right(PreparedModel(case.model, budget=10**6).run("poor fit"), case.log_evidence)
 
 
 def test_a_small_budget_is_not_reliable_and_says_so_everywhere():

@@ -34,7 +34,7 @@ LEAVES_NO_TRACE = """
 import logging, threading, warnings
 import jax, numpy as np, pymc as pm, pytensor, scipy.special, threadpoolctl
 import ppl_gibbs as pg
-from ppl_gibbs.checks.gaussian_jobs import beside_stock_smc
+from ppl_gibbs.checks.closed_form.jobs import beside_stock_smc
 
 def state():
     threads = {pool["filepath"]: pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
@@ -75,14 +75,16 @@ def in_a_loop(effect, codes):
         lambda effect, codes: pm.Normal("own", effect[codes]),
         lambda effect, codes: pt.zeros(3)[codes].inc(effect),
         in_a_loop,
+        lambda effect, codes: [pm.Deterministic("shown", effect[codes]), effect][1],
     ],
 )
-def test_an_index_out_of_range_is_named(pick):
+def test_an_index_out_of_range_is_named(pick, caplog):
     with pm.Model() as model:
         picked = pick(pm.Normal("effect", shape=3), pm.Data("group", np.array([1, 2, 3])))
         pm.Normal("y", picked, 1, observed=[0.5, 1, 1.5])
     with pytest.raises(pg.ModelError, match=r"'group'.*index (3 is )?out of bounds"):
         pg.evidence(model)
+    assert not caplog.records
 
 
 @pytest.mark.parametrize(

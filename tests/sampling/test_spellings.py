@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_gibbs as pg
-from ppl_gibbs.sampling.translate.graph import snapshot
-from ppl_gibbs.sampling.translate.prior_scale import Widening
+from ppl_gibbs.sampling.from_pymc.graph import snapshot
+from ppl_gibbs.sampling.from_pymc.prior_scale import Widening
 
 GROUP = np.array([0, 0, 1, 2, 2, 2])
 MEMBERS = np.eye(3)[GROUP]

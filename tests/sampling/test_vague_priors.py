@@ -81,11 +81,21 @@ def a_vague_logarithm():
     return zoo.integrate(lambda u: stats.norm.logpdf(u, 0, 1000) - 2 * np.exp(u), -9000, 10, 10**6)
 
 
+def a_chance_that_rounds_to_one():
+    pm.Bernoulli("y", pm.math.invprobit(pm.Normal("t", 9, 0.3, shape=1))[[0]], observed=[0])
+    return stats.norm.logcdf(-9 / np.sqrt(1.09))
+
+
 @pytest.mark.parametrize(
     "build",
     [
         *(vague_precision, three_vague_precisions, beside_an_ordered_mean, empty_groups, all_or_none),
-        *(a_scale_that_may_vanish, a_scale_that_may_be_infinite, a_vague_logarithm),
+        *(
+            a_scale_that_may_vanish,
+            a_scale_that_may_be_infinite,
+            a_vague_logarithm,
+            a_chance_that_rounds_to_one,
+        ),
     ],
 )
 def test_a_proper_prior_keeps_all_its_mass(build):

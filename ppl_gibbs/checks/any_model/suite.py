@@ -1,0 +1,81 @@
+"""The checks on one model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ppl_gibbs.comparison.judge import MCSE_DOF, diagnostics_check, nuts_doubts
+from ppl_gibbs.errors import ModelError
+from ppl_gibbs.report.record import Check
+from ppl_gibbs.sampling.from_pymc.graph import snapshot
+from ppl_gibbs.support.arrays import Array
+
+from ..suite import Suite
+from . import jobs
+
+# Resampling makes SMC's draws share ancestors; this many of them count as one independent draw.
+_SMC_REDUNDANCY = 8
+_ROUTES = {"SMC, default route": "auto", "SMC from the prior": "prior"}
+
+
+class ModelSuite(Suite):
+    def __init__(
+        self, title: str, settings: dict[str, Any], seed: int, model: Any, potentials: Any, known: Any = None
+    ):
+        """`known` is the log evidence and its own standard error."""
+        super().__init__(title, settings, seed, 7)
+        self._arguments = {"model": model, "potentials": potentials}
+        self.known = known
+        if not snapshot(model, potentials).latents:
+            raise ModelError("The model has no free parameters, so there is no sampler to validate.")
+
+    def plan(self) -> None:
+        self.add("NUTS", jobs.nuts, **self._arguments)
+        for name, route in _ROUTES.items():
+            self.add(name, jobs.smc, route=route, **self._arguments)
+
+    def assess(self) -> Iterator[Check]:
+        judge = self.judge
+        nuts, default, tempered = self.results.values()
+        yield diagnostics_check("NUTS: diagnostics", nuts)
+        both = default | {"reasons": default["reasons"] + tempered["reasons"]}
+        expected = tempered["log_partition"]
+        yield judge.estimate(
+            "the two SMC routes agree: log Z", both, "log_partition", expected, tempered["se"]
+        )
+        for name in _ROUTES:
+            run = self.results[name]
+            fit = nuts["fit"]
+            scores = self.quantile_scores(name)
+            if self.known:
+                yield judge.estimate(f"{name} against the known answer", run, "log_partition", *self.known)
+            name = f"{name} against NUTS"
+            doubts = [*run["reasons"], *nuts_doubts(nuts)]
+            numbers = (
+                run["fit"],
+                fit["mean"],
+                np.hypot(run["fit_se"], fit["se"]),
+                judge.sampled_threshold(run),
+            )
+            yield judge.near(f"{name}: mean log likelihood", *numbers, fit["sd"] / 8 + 1e-9, doubts)
+            yield judge.worst(
+                f"{name}: posterior quantiles", scores, judge.threshold(MCSE_DOF, scores.size), doubts
+            )
+
+    def quantile_scores(self, route: str) -> Array:
+        """Quantiles, unlike means, have a Monte Carlo error under any tails."""
+        smc, nuts = self.results[route], self.results["NUTS"]
+        levels = np.array([[0.2], [0.5], [0.8]])
+        columns = [
+            np.interp(quantiles, percentiles, np.linspace(0, 1, len(percentiles)))
+            if percentiles[-1] - percentiles[0] > 1e-12 * abs(percentiles[0])
+            else levels[:, 0]
+            for quantiles, percentiles in zip(
+                np.transpose(smc["quantiles"]), np.transpose(nuts["percentiles"]), strict=True
+            )
+        ]
+        effective = min(nuts["diagnostics"]["ess_bulk"], nuts["diagnostics"]["ess_tail"])
+        return (np.transpose(columns) - levels) / np.sqrt(
+            levels * (1 - levels) * (1 / effective + _SMC_REDUNDANCY / smc["draws"])
+        )

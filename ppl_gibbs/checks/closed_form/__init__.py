@@ -1,0 +1,1 @@
+"""NUTS and SMC against the closed-form Gibbs posterior."""

@@ -1,0 +1,145 @@
+"""The jobs on the closed form."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+
+from ppl_gibbs.analytic import limits
+from ppl_gibbs.analytic.gibbs import GibbsPosterior
+from ppl_gibbs.comparison.sweeps import over_widths
+from ppl_gibbs.problem.experiment import Experiment
+from ppl_gibbs.problem.specification import Problem
+from ppl_gibbs.sampling.api import evidence
+from ppl_gibbs.sampling.nuts import reparametrised, run_nuts
+from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.support.process import ignoring_warnings
+
+from ..jobs import as_record, estimate, mean_with_error, moment_scores, nuts_record
+
+_MOST_COORDINATES = 1000
+_UNTOUCHED = 100
+FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped constant", "a wrong noise variance")
+RATIOS = (0.5, 1.0, 2.0)
+DRAWS_BY_SIZE = {50: 200, 100: 120, 200: 80, 400: 50, 800: 30}
+
+
+def faulty_model(problem: Problem, beta: float, fault: str | None) -> Any:
+    """The problem's model, with a mistake of the kind that one makes in writing it."""
+    narrowing = np.sqrt(2 if fault == FAULTS[1] else 1)
+    noise_sd = problem.parameters["noise_sd"]
+    changed = problem.changed(
+        prior_sd=problem.prior_sd / narrowing, intercept_sd=problem.intercept_sd / narrowing
+    )
+    changed.parameters = {"noise_sd": noise_sd * np.sqrt(1.2 if fault == FAULTS[3] else 1)}
+    with changed.model(1.1 * beta if fault == FAULTS[0] else beta) as model:
+        if fault == FAULTS[2]:
+            pm.Potential("constant", pm.math.constant(beta * np.log(2 * np.pi) / 2)).tag.role = "likelihood"
+    return model
+
+
+def planted_smc(problem: Problem, beta: float, fault: str, seed: int) -> dict[str, Any]:
+    return as_record(estimate(faulty_model(problem, beta, fault), seed, "fitted"))
+
+
+def nuts(
+    problem: Problem, beta: float, seed: int, whiten: bool, fault: str | None = None, **fixed: Any
+) -> dict[str, Any]:
+    """Whitening is a fixed linear change of variables, which cannot change what the chains converge to."""
+    exact = GibbsPosterior(problem, beta)
+    rng = np.random.default_rng(seed)
+    model = faulty_model(problem, beta, fault)
+    first = int(problem.intercept)
+    conjugate = problem.conjugate
+    right = problem.conjugate.spectrum.right
+    shrinkage = 1 / np.sqrt(1 + conjugate.spectrum.squares * beta / (problem.n * conjugate.penalty))
+
+    def coefficients(z: Any, dot: Any = np.dot) -> Any:
+        is_tall = exact.p <= problem.n
+        deviation = (
+            dot(z * shrinkage, right.T) if is_tall else z + dot(dot(z, right) * (shrinkage - 1), right.T)
+        )
+        return exact.mean + problem.prior_sd * conjugate.stretch * deviation
+
+    def values(z: Any) -> dict[str, Any]:
+        both = coefficients(z, pt.dot)
+        return {"intercept": both[0], "w": both[first:]}
+
+    checked = np.sort(rng.permutation(exact.p)[:_MOST_COORDINATES])
+    # Directions that no row of the features touches, where the posterior must equal the prior.
+    untouched = rng.standard_normal((min(_UNTOUCHED, exact.p - right.shape[1]), exact.p))
+    untouched -= untouched @ right @ right.T
+    untouched /= np.linalg.norm(untouched, axis=1, keepdims=True) * conjugate.stretch
+
+    def quantities(posterior: Any) -> Array:
+        if whiten:
+            draws = np.stack([coefficients(chain) for chain in posterior["z"].values])
+        else:
+            draws = np.dstack([posterior[name].values for name in ("intercept", "w") if name in posterior])
+        risk = np.stack(
+            [np.concatenate([exact.risk(part) for part in np.array_split(chain, 8)]) for chain in draws]
+        )
+        return np.dstack([draws[..., checked], draws @ untouched.T, risk])
+
+    run = run_nuts(reparametrised(model, exact.p, values) if whiten else model, seed, quantities, **fixed)
+    weights, projections, risk = np.split(run.quantities, [len(checked), -1], axis=2)
+    scores = moment_scores(weights, exact.mean[checked], exact.variance[checked])
+    if len(untouched):
+        scores["untouched"] = np.concatenate(
+            list(moment_scores(projections, np.zeros(1), problem.prior_sd**2).values())
+        )
+    label = f"w[{checked[0] - first}]" if checked[0] >= first else "intercept"
+    record = nuts_record(run, {label: weights[..., 0], "risk": risk[..., 0]})
+    return record | {"scores": scores, "risk": mean_with_error(risk[..., 0]), "whitened": whiten}
+
+
+def covariance_errors(n: int, ridge: float, seed: int) -> Array:
+    """The finite-n covariance term minus Theorem 1's limit, a row for each draw and a column for each p/n."""
+    errors = []
+    for draw in range(DRAWS_BY_SIZE[n]):
+        features, y = Experiment(2 * n, d=2 * n, activation="quadratic", seed=seed + draw).sample(n)
+        table = over_widths(Problem(features, y, ridge=ridge, noise_sd=1), [int(r * n) for r in RATIOS])
+        errors.append(table["covariance_term"].to_numpy() - limits.theorem_1(RATIOS, ridge).covariance_term)
+    return np.array(errors)
+
+
+@contextmanager
+def _silenced(logger: logging.Logger) -> Iterator[None]:
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+
+
+def beside_stock_smc(problem: Problem, seed: int) -> dict[str, Any]:
+    model = problem.model()
+    truth = GibbsPosterior(problem).log_evidence
+    start = time.perf_counter()
+    with ignoring_warnings(), _silenced(logging.getLogger("pymc")):
+        tree = pm.sample_smc(
+            model=model,
+            chains=2,
+            cores=1,
+            random_seed=seed,
+            progressbar=False,
+            compute_convergence_checks=False,
+        )
+    middle = time.perf_counter()
+    ours = evidence(model, seed=seed)
+    chains = [float(np.ravel(chain)[-1]) for chain in tree["sample_stats"]["log_marginal_likelihood"].values]
+    return {
+        "p": problem.p,
+        "exact": truth,
+        "sample_smc_errors": [chain - truth for chain in chains],
+        "sample_smc_seconds": middle - start,
+        "our_error": ours.log_evidence - truth,
+        "our_se": ours.se,
+        "our_seconds": time.perf_counter() - middle,
+    }

@@ -1,0 +1,197 @@
+"""The report's sections on the closed form."""
+
+import numpy as np
+
+from ppl_gibbs.analytic import limits
+from ppl_gibbs.analytic.gibbs import GibbsPosterior
+from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table
+
+from ..figures import chains_figure, errors_panel, faults_section, scores_panel
+from .jobs import RATIOS
+from .suite import PATH_COLUMNS, SLOPE_ALLOWANCE, ClosedFormSuite, DefaultSuite
+
+
+def show(suite: ClosedFormSuite, report: Report) -> None:
+    report.summary.append(
+        f"A Gaussian regression with n = {suite.focus.n} and p = "
+        f"{', '.join(str(p.p) for p in suite.problems)} has its posterior, KL penalty and evidence in closed "
+        "form. NUTS and sequential Monte Carlo, given only the PyMC model, are tested against them."
+    )
+    where = (
+        f"Each mistake was put into the model at p = {suite.problems[0].p}, or into the sampler's settings"
+    )
+    report.sections = [
+        _evidence(suite),
+        _posterior(suite),
+        _path(suite),
+        _proposition_1(suite),
+        faults_section(report, where),
+    ]
+    if isinstance(suite, DefaultSuite):
+        report.sections.insert(-1, _theorem_1(suite, report.checks[-1].measured))
+        if runs := [suite.results[f"pm.sample_smc, p = {problem.p}"] for problem in suite.peers]:
+            report.peers = runs  # type: ignore[attr-defined]
+            report.sections.append(_peers(runs))
+
+
+def _evidence(suite: ClosedFormSuite) -> Section:
+    rows = []
+    for name, (problem, beta) in suite.smc_runs.items():
+        run = suite.results[name]
+        exact = GibbsPosterior(problem, beta)
+        rows.append(
+            {"run": name.removeprefix("SMC").lstrip(", "), "p": problem.p, "β": f"{beta:g}"}
+            | {"exact log Z": exact.log_partition, "error": run["log_partition"] - exact.log_partition}
+            | {"se": run["se"], "exact KL": exact.kl, "KL error": run["kl"] - exact.kl, "KL se": run["kl_se"]}
+            | {key: run["diagnostics"][key] for key in ("stages", "resamplings")}
+        )
+    table = Table.from_rows(rows)
+    log_z = errors_panel("log Z", *table.select("run", "error", "se"))
+    kl = errors_panel("KL penalty", *table.select("run", "KL error", "KL se"))
+    return Section.of(
+        "Evidence and KL penalty",
+        "SMC sees only the PyMC model, and is compared with the closed-form log Z and KL. A Gaussian fit to "
+        "this posterior is exact, which tests the model against the formula but leaves the sampler nothing "
+        "to do. The runs from a deliberately poor fit and from the prior test its moves and resampling.",
+        Figure.of("evidence", "Errors, with two standard errors.", log_z, kl),
+        table,
+    )
+
+
+def _posterior(suite: ClosedFormSuite) -> Section:
+    runs = {problem.p: suite.results[f"NUTS, p = {problem.p}"] for problem in suite.problems}
+    rows = []
+    kinds = {"mean": "Means", "variance": "Variances", "untouched": "Directions the data never touch"}
+    panels = [
+        scores_panel(title, {f"p = {p}": run["scores"].get(kind, []) for p, run in runs.items()})
+        for kind, title in kinds.items()
+        if any(kind in run["scores"] for run in runs.values())
+    ]
+    for p, run in runs.items():
+        worst = run["diagnostics"]
+        rows.append(
+            {"p": p, "model": "whitened" if run["whitened"] else "plain", "draws": worst["draws"]}
+            | {
+                "R-hat": worst["rhat"],
+                "bulk ESS": round(worst["ess_bulk"]),
+                "tail ESS": round(worst["ess_tail"]),
+            }
+            | {
+                "divergences": worst["divergences"],
+                "BFMI": worst["bfmi"],
+                "steps a draw": worst["steps_per_draw"],
+            }
+        )
+    return Section.of(
+        "The posterior",
+        "NUTS draws are compared with the exact mean and variance of each weight, in units of ArviZ's Monte "
+        "Carlo error. Where p > n, directions that no observation touches must keep their prior. A whitened "
+        "model is the same density after a fixed linear change of variables, which only saves time.",
+        Figure.of("posterior", "Correct draws follow the diagonal.", *panels),
+        chains_figure(runs[suite.focus.p], f" at p = {suite.focus.p}, for the first 500 draws of each chain"),
+        Table.from_rows(rows, "The worst value of each diagnostic"),
+    )
+
+
+def _path(suite: ClosedFormSuite) -> Section:
+    (path, exact), panels = suite.paths(), []
+    table = {"β": path["beta"]}
+    for title, sampled, closed, se in PATH_COLUMNS:
+        curve = Series(label="exact", x=path["beta"], y=exact[closed])
+        points = Series.around("SMC", path["beta"], path[sampled], 2 * path[se], style="points")
+        scale = "log" if sampled == "risk" and exact[closed].min() > 0 else "linear"
+        unit = "nats per observation" if sampled == "risk" else "nats"
+        panels.append(Panel.of(title, "β", unit, curve, points, xscale="log", yscale=scale))
+        table |= {f"exact {title}": exact[closed], title: path[sampled], "se": path["se"]}
+    return Section.of(
+        "From the prior to the posterior",
+        f"Raising β from 0 to {suite.beta:g} at p = {suite.focus.p} passes through every Gibbs posterior on "
+        "the way, so one run gives log Z, the KL penalty and the expected risk at each temperature.",
+        Figure.of("path", "Error bars of two standard errors are mostly smaller than the points.", *panels),
+        Table(columns=list(table), rows=np.column_stack(list(table.values()))[::-4][::-1]),
+    )
+
+
+def _proposition_1(suite: ClosedFormSuite) -> Section:
+    widths = [problem.p for problem in suite.problems]
+    bic_plus, risks, penalties, errors = np.transpose([*map(suite.three_routes, suite.problems)])
+    names = [f"p = {p}" for p in widths]
+    differences = risks + penalties - bic_plus
+    unit = "nats per observation"
+    terms = [
+        Series(label="risk + KL / β", x=names, y=risks + penalties, style="bars"),
+        Series(label="risk alone", x=names, y=risks, style="bars"),
+        Series(label="−log Z / β", x=names, y=bic_plus, style="points", colour=6),
+    ]
+    panels = (
+        Panel.of("BIC⁺ two ways", "", unit, *terms),
+        errors_panel("Their difference", names, differences, errors, unit),
+    )
+    columns = ["p", "−log Z / β (SMC)", "risk (NUTS)", "KL / β (formula)", "difference", "se"]
+    return Section.of(
+        "Proposition 1",
+        "BIC⁺ = E L_E + KL/β equals −(log Z)/β. A sampler's own KL satisfies this by construction, so each "
+        "term here comes from a different route: log Z from SMC, the risk from NUTS, and the KL from the "
+        "Gaussian formula.",
+        Figure.of("proposition-1", "Three independent routes.", *panels),
+        Table(
+            columns=columns,
+            rows=list(zip(widths, bic_plus, risks, penalties, differences, errors, strict=True)),
+        ),
+    )
+
+
+def _theorem_1(suite: DefaultSuite, slope: float) -> Section:
+    errors = suite.covariance_errors()
+    sizes = np.array(list(errors))
+    squares = np.array([np.mean(draws**2, axis=0) for draws in errors.values()])
+    series = [
+        Series(label=f"p/n = {r:g}", x=sizes, y=np.sqrt(squares[:, i]), style="points")
+        for i, r in enumerate(RATIOS)
+    ]
+    series.append(
+        Series.guide(sizes, np.exp(np.log(sizes * np.sqrt(squares.mean(axis=1))).mean()) / sizes, "1/n")
+    )
+    panel = Panel.of("", "n", "root mean square error", *series, xscale="log", yscale="log")
+    values = ", ".join(
+        f"{value:.4g}" for value in limits.theorem_1(RATIOS, suite.settings["ridge"]).covariance_term
+    )
+    rows = [[n, len(draws), *(n * draws.mean(axis=0))] for n, draws in errors.items()]
+    return Section.of(
+        "Theorem 1",
+        f"The covariance term of BIC⁺ approaches its Marchenko–Pastur limit ({values} at p/n = 0.5, 1, 2), "
+        f"with a fitted rate of n^{slope:.2f}. The theorem needs E f′ = 0, so this check always uses f(z) = "
+        f"(z² − 1)/√2, with d = 2n. Its tolerance includes {SLOPE_ALLOWANCE} for the next term of the "
+        "expansion.",
+        Figure.of("theorem-1", "The finite-n term minus its limit.", panel),
+        Table(columns=["n", "draws", *(f"n × bias, p/n = {r:g}" for r in RATIOS)], rows=rows),
+    )
+
+
+def _peers(runs: list[dict[str, float]]) -> Section:
+    names = [f"p = {run['p']}" for run in runs]
+    theirs = np.ravel([run["sample_smc_errors"] for run in runs])
+    series = [
+        Series.guide(names, [0] * len(runs)),
+        Series(label="pm.sample_smc, each chain", x=np.repeat(names, 2), y=theirs, style="points"),
+        Series(label="ppl-gibbs", x=names, y=[run["our_error"] for run in runs], style="star", colour=0),
+    ]
+    columns = [
+        "p",
+        "exact log Z",
+        "pm.sample_smc errors",
+        "its seconds",
+        "our error",
+        "our se",
+        "our seconds",
+    ]
+    return Section.of(
+        "Beside pm.sample_smc",
+        "PyMC's own SMC, at its defaults, on the same models. Its moves use no gradients, so they stop "
+        "mixing as p grows, and its chains can agree on a wrong value. This is a comparison, not a check of "
+        "the mathematics. Seconds include compilation.",
+        Figure.of(
+            "peers", "Errors in the log evidence.", Panel.of("", "", "sampled − exact (nats)", *series)
+        ),
+        Table(columns=columns, rows=[list(run.values()) for run in runs]),
+    )

@@ -1,0 +1,1 @@
+"""Other likelihoods: SMC and NUTS against quadrature, and simulation-based calibration."""

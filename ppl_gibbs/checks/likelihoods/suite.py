@@ -1,0 +1,116 @@
+"""The checks on each likelihood."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from ppl_gibbs.analytic.quadrature import orthogonal_features
+from ppl_gibbs.comparison.judge import MCSE_DOF, diagnostics_check, nuts_doubts, planted, within
+from ppl_gibbs.errors import InputError
+from ppl_gibbs.jobs.runner import seed_for
+from ppl_gibbs.problem.likelihoods import BUILT_IN, resolve
+from ppl_gibbs.problem.model_file import likelihoods_in
+from ppl_gibbs.problem.pointwise import Pointwise
+from ppl_gibbs.report.record import Check
+
+from ..settings import LikelihoodSettings
+from ..suite import Suite
+from . import jobs
+
+
+class LikelihoodSuite(Suite):
+    def __init__(self, settings: LikelihoodSettings):
+        if settings.p < settings.n:
+            raise InputError("The setting p must be at least n, as the exact answers need orthogonal rows.")
+        self.likelihoods = [
+            likelihood
+            for item in settings.likelihoods or BUILT_IN
+            for likelihood in (likelihoods_in(item) if str(item).endswith(".py") else [resolve(item)])
+        ]
+        names = [likelihood.name for likelihood in self.likelihoods]
+        shown = settings.model_dump(exclude={"likelihoods"}) | {"likelihoods": names}
+        super().__init__(
+            "Non-Gaussian likelihoods against exact answers", shown, settings.seed, 8 * len(names)
+        )
+
+    def plan(self) -> None:
+        n, p, problems = self.settings["n"], self.settings["p"], {}
+        for likelihood in self.likelihoods:
+            name = likelihood.name
+            rng = np.random.default_rng(seed_for(self.seed, likelihood.name))
+            # Each class has its own latents, so a quarter of the rows makes a problem of similar size.
+            rows = n // 4 if likelihood.per_class else n
+            features = orthogonal_features(rows, p, jobs.LATENT_SD / jobs.PRIOR_SD, rng)
+            for intercept in (False,) if likelihood.per_class else (False, True):
+                problems[name], _ = jobs.simulated(likelihood, features, intercept, rng)
+                self.add(f"SMC, {name}" + ", shared latent" * intercept, jobs.smc, problem=problems[name])
+            self.add(f"NUTS, {name}", jobs.nuts, problem=problems[name])
+            if likelihood.distribution:
+                small = {"pointwise": Pointwise(likelihood), "simulations": self.settings["simulations"]}
+                self.add(f"calibration, {name}", jobs.calibration, **small)
+                if not any(job.name == "planted, calibration" for job in self.jobs):
+                    self.add("planted, calibration", jobs.calibration, **small, prior_factor=1 / 3)
+        first = next(iter(problems.values()))
+        for fault in jobs.FAULTS[: 2 + first.intercept]:
+            self.add(f"planted, {fault}", jobs.smc, problem=first, fault=fault)
+
+    def smc_beside_nuts(self, name: str) -> dict[str, Any]:
+        return self.results.get(f"SMC, {name}, shared latent") or self.results[f"SMC, {name}"]
+
+    def assess(self) -> Iterator[Check]:
+        for name, run in self.runs("SMC, ").items():
+            yield from self._smc_checks(f"SMC, {name}", run)
+        for name, run in self.runs("NUTS, ").items():
+            yield from self._nuts_checks(name, run, self.smc_beside_nuts(name))
+        ranks = self.runs("calibration, ")
+        faults = self.runs("planted, ")
+        yield from (self._uniformity(f"calibration, {name}", own) for name, own in ranks.items())
+        if len(ranks) > 1:
+            yield self._uniformity(
+                "calibration, all likelihoods pooled", np.concatenate(list(ranks.values()))
+            )
+        yield from (
+            planted(fault, [*self._smc_checks("SMC", faults[fault])])
+            for fault in jobs.FAULTS
+            if fault in faults
+        )
+        if ranks:
+            yield planted(
+                "a prior three times too narrow", [self._uniformity("calibration", faults["calibration"])]
+            )
+
+    def _smc_checks(self, name: str, run: dict[str, Any]) -> Iterator[Check]:
+        yield self.judge.estimate(f"{name}: log Z", run, "log_partition", run["exact"], run["grid_error"])
+        yield self.judge.estimate(f"{name}: KL", run, "kl", run["exact_kl"], run["grid_error"])
+
+    def _nuts_checks(self, name: str, run: dict[str, Any], smc: dict[str, Any]) -> Iterator[Check]:
+        judge = self.judge
+        doubts = nuts_doubts(run)
+        fit = run["fit"]
+        scores = np.hstack([*run["scores"].values()])
+        yield diagnostics_check(f"NUTS, {name}: diagnostics", run)
+        yield judge.worst(
+            f"NUTS, {name}: latent means and variances",
+            scores,
+            judge.threshold(MCSE_DOF, len(scores)),
+            doubts,
+        )
+        name = f"NUTS against SMC, {name}: mean log likelihood"
+        se = np.hypot(fit["se"], smc["fit_se"])
+        yield judge.near(
+            name,
+            fit["mean"],
+            smc["fit"],
+            se,
+            judge.sampled_threshold(smc),
+            fit["sd"] / 10,
+            doubts + smc["reasons"],
+        )
+
+    def _uniformity(self, name: str, ranks: Any) -> Check:
+        distance = max(stats.kstest(column, "uniform").statistic for column in np.transpose(ranks))
+        allowed = float(stats.kstwo.isf(self.judge.level / len(ranks[0]), len(ranks)))
+        detail = f"the largest Kolmogorov distance from uniform ranks, over {len(ranks)} data sets"
+        return within(name, distance, 0.0, allowed, detail)

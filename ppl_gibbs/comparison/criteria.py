@@ -1,0 +1,102 @@
+"""The information criteria side by side, each marked valid or not for the case at hand."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_gibbs import comparison
+from ppl_gibbs.analytic.classical import classical_fit
+from ppl_gibbs.analytic.gibbs import GibbsPosterior
+from ppl_gibbs.errors import InputError, unknown
+from ppl_gibbs.problem.features import RandomFeatures
+from ppl_gibbs.problem.specification import Problem
+
+from .criterion import Criterion, marked, too_few
+from .sweeps import covariance_limit
+
+_OPTIONS = ("prior_scale", "target_se", "budget", "potentials", "posterior", "route", "path")
+
+
+def criteria(
+    model: Any,
+    *,
+    sample: bool | None = None,
+    feature_map: RandomFeatures | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> pd.DataFrame:
+    """Criteria for a `Regression` or any PyMC model, at β = n.
+
+    `value` is in nats per observation and smaller is better; `total` is n times that, `se` the Monte Carlo
+    error of `total`, and `error` how far an approximation's `total` lies from −log evidence. Rows such as
+    "BIC+ KL" are terms of a criterion. A closed form is used where there is one; `sample=True` adds
+    the sampled criteria to it. `options` go to `evidence`.
+    """
+    for name in options.keys() - {*_OPTIONS, "beta"}:
+        raise unknown("option", name, _OPTIONS)
+    if "beta" in options:
+        raise InputError("The criteria are defined at β = n. For another β, use evidence() or exact().")
+    rows: list[Criterion] = []
+    problem = model if isinstance(model, Problem) else None
+    is_exact = problem is not None and problem.has_closed_form
+    if not is_exact and (feature_map or sample is False):
+        raise InputError("feature_map and sample=False need a closed form, which this model lacks.")
+    if problem and is_exact:
+        n = problem.n
+        rows = list(_exact(problem.widened(options.get("prior_scale", 1)), feature_map, seed))
+    if sample or not is_exact:
+        model = problem.model() if problem else model
+        named = {row.criterion for row in rows}
+        n, sampled = comparison.sampled_criteria.sampled_criteria(model, options | {"seed": seed})
+        rows += [
+            row._replace(criterion=row.criterion + " (sampled)" * (row.criterion in named)) for row in sampled
+        ]
+    elif unused := ", ".join(sorted(options.keys() - {"prior_scale", "target_se", "budget"})):
+        raise InputError(f"{unused} would be ignored, as nothing is sampled; add sample=True.")
+    if problem:
+        rows += marked(_classical(problem, rows[0].total), "AIC", "BIC")
+    table = pd.DataFrame(rows).set_index("criterion")
+    return table.assign(value=table["total"] / n)[["value", "valid", "total", "se", "error", "note"]]
+
+
+def _exact(problem: Problem, feature_map: RandomFeatures | None, seed: int) -> Iterator[Criterion]:
+    exact, n = GibbsPosterior(problem), problem.n
+    total = n * exact.bic_plus
+
+    def approximation(name: str, value: float, note: str, se: float = 0.0) -> Criterion:
+        return Criterion(name, value, note, se, value - total, not np.isnan(value))
+
+    yield Criterion("BIC+", total, "exact; minus the log evidence")
+    yield Criterion("BIC+ fit", n * exact.expected_risk, "the posterior mean of the loss")
+    yield Criterion("BIC+ KL", exact.kl)
+    yield Criterion("BIC+ l2 term", n * exact.l2_term, "the part of the KL due to the mean")
+    yield Criterion(
+        "BIC+ covariance term", n * exact.covariance_term, "the part of the KL due to the covariance"
+    )
+    if feature_map and feature_map.could_have_made(problem.features):
+        error = n * (float(covariance_limit(problem, problem.p, n, feature_map)) - exact.covariance_term)
+        yield approximation("BIC+ asymptotic", total + error, "with Lemma 3's limit for this activation")
+    elif feature_map:
+        note = "not applicable: Lemma 3 needs standard normal inputs, and features without offsets"
+        yield approximation("BIC+ asymptotic", np.nan, note)
+    yield Criterion("AIC+", n * exact.aic_plus, "exact Gibbs leave-one-out")
+    if isinstance(problem.conjugate.noise, float):
+        drawn = n * float(exact.risk(exact.draw(1, seed))[0]) + exact.kl
+        yield approximation(
+            "BIC+ at one draw", drawn, "as the paper writes it", n * np.sqrt(exact.risk_variance)
+        )
+        yield approximation("BIC-", n * exact.bic_minus, "equal to BIC+ when both are exact")
+        occam = exact.l2_term * n + (exact.dof / 2 + n * exact.covariance_term)
+        yield approximation("Laplace", n * float(exact.risk(exact.mean)) + occam, "exact for this model")
+        yield Criterion("Laplace Occam factor", occam, "minus its logarithm")
+
+
+def _classical(problem: Problem, total: float) -> Iterator[Criterion]:
+    fit, n = classical_fit(problem), problem.n
+    doubt = f"undefined: {fit.undefined}" if fit.undefined else too_few(n, fit.k)
+    note = doubt or f"k = {fit.k}, n = {n}"
+    scale = "" if fit.undefined else f"; {fit.bic_deviance:.6f} on the -2 log L scale"
+    yield Criterion("AIC", n * fit.aic, note, valid=not doubt)
+    yield Criterion("BIC", n * fit.bic, note + scale, error=n * fit.bic - total, valid=not doubt)

@@ -1,0 +1,93 @@
+"""Pictures of a comparison, and the report of the `compare` command."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table, strict
+from ppl_gibbs.report.text import with_error
+
+_TERMS = [
+    "model",
+    "reliable",
+    "fit",
+    "kl",
+    "kl_se",
+    "bic_plus",
+    "elpd_loo",
+    "loo_se",
+    "pareto_k",
+    "loo_reliable",
+]
+
+
+def plot_compare(table: pd.DataFrame, ax: Any = None) -> Any:
+    """Plot the result of `compare` or of `prior_sensitivity`."""
+    return (_curve_panel if "scale" in table else _ranking_panel)(table).draw(ax)
+
+
+def _ranking_panel(table: pd.DataFrame) -> Panel:
+    names = [
+        str(name) + ("" if reliable else " (NOT RELIABLE)") for name, reliable in table["reliable"].items()
+    ]
+    errors = 2 * table["log_bayes_factor_se"].to_numpy()
+    series = Series.around("", names, table["log_bayes_factor"], errors, style="points")
+    return Panel.of("Against the best model, ± 2 se", "", "log Bayes factor", series)
+
+
+def _curve_panel(curve: pd.DataFrame) -> Panel:
+    series = []
+    for name, rows in curve.groupby("model", sort=False):
+        label = str(name) + ("" if rows["reliable"].all() else " (NOT RELIABLE at some scales)")
+        series.append(Series.around(label, rows["scale"], rows.iloc[:, 2], 2 * rows["se"].to_numpy()))
+    return Panel.of("Evidence against the prior's scale", "scale", "log evidence", *series, xscale="log")
+
+
+def comparison_report(table: pd.DataFrame, curve: pd.DataFrame | None, **context: Any) -> Report:
+    ok = all(part["ranking_reliable"].all() for part in (table, curve) if part is not None)
+    frame = table.rename_axis("model").reset_index()
+    best, second = table.index[:2]
+    lead = -table["log_bayes_factor"].iloc[1]
+    lead_se = table["log_bayes_factor_se"].iloc[1]
+    verdict = (
+        f"{best} leads {second} by {with_error(lead, lead_se)} nats, a Bayes factor of "
+        f"{np.exp(min(lead, 700)):.3g}."
+        if lead > 2 * lead_se
+        else f"{best} and {second} are tied within the Monte Carlo error ({with_error(lead, lead_se)} nats)."
+    )
+    terms = Section.of(
+        "Fit, penalty and prediction",
+        "Each log evidence is the mean log likelihood (fit) minus the KL divergence from prior to posterior. "
+        "Leave-one-out (ArviZ's elpd, larger is better) asks another question, how well the fitted model "
+        "predicts, and may rank differently.",
+        Figure.of("bayes-factors", "Errors are Monte Carlo errors.", _ranking_panel(table)),
+        Table.of(frame[_TERMS]),
+    )
+    report = Report(
+        title="Comparison of models",
+        ok=ok,
+        verdict=verdict if ok else f"NOT RELIABLE; see the notes. {verdict}",
+        summary=[f"{name}: {notes}" for name, notes in table["notes"].items() if notes],
+        headline=[Table.of(frame.iloc[:, :8])],
+        sections=[terms],
+        **context | {"models": strict(frame.to_dict("records"))},
+    )
+    if curve is not None:
+        _add_curve(report, table, curve)
+    return report
+
+
+def _add_curve(report: Report, table: pd.DataFrame, curve: pd.DataFrame) -> None:
+    for name, note in curve[["model", "notes"]].drop_duplicates().to_numpy():
+        report.summary += [f"{name}, scaled: {note}"] * (note not in ("", table.at[name, "notes"]))
+    winners, best = curve[curve["rank"] == 1], table.index[0]
+    if flipped := ", ".join(
+        f"{row.model} at {row.scale:g}" for row in winners.itertuples() if row.model != best
+    ):
+        report.summary.append(f"With the priors' scales multiplied, the best model becomes: {flipped}.")
+    else:
+        report.summary.append(f"{best} leads at every prior scale tried.")
+    text = "Each model's priors are widened by the same factor, each effect once."
+    figure = Figure.of("prior-scale", "Bands are two standard errors.", _curve_panel(curve))
+    report.sections.append(Section.of("Dependence on the prior", text, figure, Table.of(curve.iloc[:, :6])))

@@ -1,1 +1,0 @@
-"""The evidence estimator: Gaussian fits, annealing routes and the verdict on them."""

@@ -1,0 +1,80 @@
+"""Pictures of one evidence, and the report of the `evidence` command."""
+
+from typing import Any
+
+import numpy as np
+
+from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table, strict
+from ppl_gibbs.report.text import with_error
+
+_MOST_SUMMARY_ROWS = 40
+
+
+def panels(result: Any) -> list[Panel]:
+    """The replicates, and any path."""
+    runs = result.diagnostics["replicates"]
+    path = result.path
+    doubt = "" if result.reliable else " (NOT RELIABLE)"
+    pooled = Series.around("pooled ± 2 se", [0.5, len(runs) + 0.5], [result.log_partition] * 2, 2 * result.se)
+    each = Series(label="replicates", x=np.arange(1, len(runs) + 1), y=runs, style="points")
+    replicates = Panel.of(f"Independent runs{doubt}", "replicate", "log Z (nats)", pooled, each)
+    if path is None:
+        return [replicates]
+    log_z = Series.around("log Z", path["beta"], path["log_partition"], 2 * path["se"].to_numpy())
+    kl = Series.around("KL", path["beta"], path["kl"], 2 * path["kl_se"].to_numpy())
+    return [replicates, Panel.of(f"From the prior{doubt}", "β", "nats", log_z, kl, xscale="log")]
+
+
+def evidence_report(result: Any, model: str, known: tuple[float, float] | None, **context: Any) -> Report:
+    name = "log_evidence" if result.is_bayesian else "log_partition"
+    label = name.replace("_", " ")
+    rows = [
+        [label, result.log_partition, result.se],
+        ["fit (mean log likelihood)", result.fit, result.fit_se],
+        ["KL penalty", result.kl, result.kl_se],
+        ["BIC⁺ (per observation)", result.bic_plus, result.se / result.beta],
+        *([["the file's known answer", *known]] if known else []),
+    ]
+    method = Section.of(
+        "How it was estimated",
+        "Independent runs of sequential Monte Carlo give the estimate and its error. Their agreement alone "
+        "cannot reveal a missed mode, so the verdict also rests on a search from many starts and on "
+        "particles tempered from the prior.",
+        Figure.of("runs", "Z is averaged over the replicates, not log Z.", *panels(result)),
+        Table.from_rows([{key: value for key, value in result.diagnostics.items() if key != "replicates"}]),
+    )
+    numbers = result.to_dict() | {
+        name: result.log_partition,
+        "reliable": result.reliable,
+        "bic_plus": result.bic_plus,
+    }
+    trust = "reliable" if result.reliable else "NOT RELIABLE"
+    return Report(
+        title=f"Evidence of {model}",
+        ok=result.reliable,
+        verdict=f"{label} {with_error(result.log_partition, result.se)}: {trust}.",
+        summary=[*result.reasons, *result.notes],
+        headline=[
+            Table(columns=["quantity" if result.reliable else f"quantity ({trust})", "nats", "se"], rows=rows)
+        ],
+        sections=[method, _posterior(result)] if "posterior" in result.posterior.children else [method],
+        seeds={"evidence": result.settings["seed"]},
+        **strict(numbers) | context,
+    )
+
+
+def _posterior(result: Any) -> Section:
+    rows: list[list[Any]] = []
+    for name, draws in result.posterior["posterior"].data_vars.items():
+        for index in list(np.ndindex(draws.shape[2:]))[: _MOST_SUMMARY_ROWS - len(rows)]:
+            values = draws.values[(..., *index)].astype(float)
+            rows.append(
+                [
+                    f"{name}{list(index) or ''}",
+                    values.mean(),
+                    values.std(),
+                    *np.quantile(values, [0.05, 0.95]),
+                ]
+            )
+    table = Table(columns=["parameter", "mean", "sd", "5%", "95%"], rows=rows)
+    return Section.of("The posterior", f"Up to {_MOST_SUMMARY_ROWS} quantities, from SMC's draws.", table)

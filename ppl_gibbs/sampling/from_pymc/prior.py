@@ -1,0 +1,94 @@
+"""Draws from the prior, and the part of it that is not normalised by construction."""
+
+import contextlib
+import functools
+import math
+import threading
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.graph.basic import Variable, equal_computations
+
+from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.support.batches import Batched, inlined
+from ppl_gibbs.support.graphs import plain, rebuilt
+
+from .graph import ModelGraph
+from .log_scale import on_log_scale
+from .scales import family, untruncated
+from .transforms import as_given, sampling_transform
+
+# Distributions whose density is known to be normalised and to match their random draws, if their components'
+# are. The normaliser of any other prior (LKJ, a CustomDist, one cut by a transform) is estimated.
+_TRUSTED_MODULES = (
+    "pytensor.tensor.random.basic",
+    "pymc.distributions.continuous",
+    "pymc.distributions.mixture",
+    "pymc.distributions.timeseries",
+)
+_TRUSTED_CLASSES = {
+    *("ZeroSumNormalRV", "MvStudentTRV", "MatrixNormalRV", "KroneckerNormalRV", "StickBreakingWeightsRV"),
+    *("LogitNormal", "PartialObservedRV"),
+}
+
+
+def prior_sampler(graph: ModelGraph) -> Callable[[int, np.random.Generator], Array]:
+    """Draws from the latents' own distributions, as rows of values; NaN where there can be none."""
+    lock = threading.Lock()
+    size = sum(map(math.prod, graph.shapes.values()))
+
+    @functools.cache
+    def batched() -> Batched:
+        values = rebuilt([plain(graph.unconstrain(name)) for name in graph.latents], graph.constants)
+        return Batched(on_log_scale(inlined(values)), optimise=False)
+
+    def draw(count: int, rng: np.random.Generator) -> Array:
+        # A PyTensor function keeps its intermediate values in itself. It fails if there is no random method,
+        # or if a parent makes a parameter invalid, which may be rare enough to try again.
+        for _ in range(3):
+            with lock, contextlib.suppress(NotImplementedError, ValueError, TypeError):
+                return np.hstack([draws.reshape(count, -1) for draws in batched()(count, rng)])
+        return np.full((count, size), np.nan)
+
+    return draw
+
+
+def untrusted_latents(graph: ModelGraph) -> set[str]:
+    return {name for name in graph.latents if not _is_trusted(graph, name)}
+
+
+def unnormalised_part(graph: ModelGraph, has_valid_parameters: bool) -> ModelGraph | None:
+    """The latents on which the prior's mass depends, with its Potentials. The others integrate to one."""
+    potentials = {name: graph.potentials[name] for name in graph.potentials_in("prior")}
+    needed = untrusted_latents(graph) if has_valid_parameters else set(graph.latents)
+    needed |= graph.parents(potentials.values())
+    for name in reversed(graph.latents):
+        needed |= graph.parents(graph.latents[name].owner.inputs) if name in needed else set()
+    if len(needed) in (0, len(graph.latents)):
+        return graph if needed or potentials else None
+    latents = {name: rv for name, rv in graph.latents.items() if name in needed}
+    part = replace(graph, latents=latents, potentials=potentials, observed={}, outputs={}, present={})
+    return part.substitute(graph.constants)
+
+
+def _is_trusted(graph: ModelGraph, name: str) -> bool:
+    for part in map(untruncated, graph.parts(name)):
+        kind = type(part.owner.op)
+        is_known = kind.__module__ in _TRUSTED_MODULES or kind.__name__ in _TRUSTED_CLASSES
+        if not is_known or family(part) in ("flat", "half_flat"):
+            return False
+    return _spans_the_support(graph.latents[name], as_given(graph.transforms[name]))
+
+
+def _spans_the_support(rv: Variable, transform: Any) -> bool:
+    if transform is None:
+        return True
+    with pm.Model(model=None) as scratch:
+        twin = scratch.register_rv(rv.owner.clone().outputs[rv.index], "twin")
+    default = sampling_transform(rv, scratch.rvs_to_transforms[twin])
+    return default is not None and equal_computations(
+        *([candidate.forward(rv, *rv.owner.inputs)] for candidate in (transform, default))
+    )

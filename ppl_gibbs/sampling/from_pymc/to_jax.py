@@ -1,0 +1,157 @@
+"""Turn a PyTensor graph into a JAX function that takes its data as arguments."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.special
+import numpy as np
+from pytensor.compile.mode import JAX
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.link.utils import fgraph_to_python
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.subtensor import indices_from_subtensor
+from pytensor.tensor.type import TensorType
+
+from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.support.graph_key import Opaque, graph_key
+from ppl_gibbs.support.graphs import operation
+from ppl_gibbs.support.process import ignoring_warnings
+
+from .indices import has_computed_index
+from .jax_backend import dispatch
+
+_REWRITER = JAX.including("local_check_parameter_to_ninf_switch").optimizer
+# Scalars that come from formulas, not from data: the compiler does better for seeing them.
+_LITERALS = {0.0, 0.5, 1.0, 2.0, np.inf}
+# PyTensor asks TensorFlow Probability for these.
+_SPECIAL: dict[str, Callable[..., Any]] = {
+    "Erfcx": jax.scipy.special.erfcx,
+    "Erfcinv": jax.scipy.special.erfcinv,
+}
+_SINGULAR = {
+    "Log",
+    "Log1p",
+    "Log1mexp",
+    "Sqrt",
+    "Pow",
+    "TrueDiv",
+    "Reciprocal",
+    "Exp",
+    "Expm1",
+    "Erfcx",
+    "GammaLn",
+}
+
+
+@dataclass(frozen=True)
+class Program:
+    fgraph: FunctionGraph
+    """Takes the original inputs, then the data."""
+    data: list[Array]
+    """The scalars in one array, then the arrays."""
+
+    def structure(self) -> str | None:
+        """Equal for programs that differ only in their data; None if that cannot be told."""
+        try:
+            return f"{graph_key(self.fgraph.inputs, self.fgraph.outputs)}{[a.shape for a in self.data]}"
+        except Opaque:
+            return None
+
+    def function(self) -> Callable[..., Any]:
+        # Inside loops, assertions are skipped with a warning; those concern shapes.
+        with ignoring_warnings("Skipping .* Op"):
+            return fgraph_to_python(self.fgraph, _converted, type_conversion_fn=dispatch.jax_typify)
+
+
+def _converted(op: Any, node: Apply, **options: Any) -> Callable[..., Any]:
+    """What JAX would pass over in silence becomes NaN, which is then reported."""
+    if isinstance(op, CheckAndRaise) and node.outputs[0].dtype.startswith("float"):
+        return lambda x, *conditions: jnp.where(jnp.all(jnp.array(conditions)), x, jnp.nan)
+    try:
+        function = _SPECIAL.get(operation(node)) or dispatch.jax_funcify(op, node=node, **options)
+    except NotImplementedError as error:
+        raise NotImplementedError(str(op)) from error
+    if has_computed_index(node) and node.outputs[0].dtype.startswith("float"):
+        return _range_checked(function, node)
+    # A product is singular only beside a factor that may be infinite.
+    is_singular = operation(node) in _SINGULAR or (
+        operation(node) == "Mul" and any(map(_may_be_infinite, node.inputs))
+    )
+    return _guarded(function) if is_singular else function
+
+
+def _may_be_infinite(x: Variable) -> bool:
+    return operation(x.owner) == "Log" if x.owner else not isinstance(x, Constant) and x.ndim > 0
+
+
+def _range_checked(function: Callable[..., Any], node: Apply) -> Callable[..., Any]:
+    def checked(x: Any, *rest: Any) -> Any:
+        index = indices_from_subtensor(rest["Inc" in type(node.op).__name__ :], node.op.idx_list)
+        is_inside = jnp.ones(jnp.shape(x), bool).at[tuple(index)].get(mode="fill", fill_value=False).all()
+        return jnp.where(is_inside, function(jnp.asarray(x), *rest), jnp.nan)
+
+    return checked
+
+
+def program(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Program:
+    """Optimise the graph and lift its data out, so that new data of the same shape need no compilation."""
+    fgraph = FunctionGraph(list(inputs), list(outputs), clone=True)
+    with np.errstate(all="ignore"):
+        _REWRITER.rewrite(fgraph)
+    used = dict.fromkeys(variable for node in fgraph.toposort() for variable in node.inputs)
+    data = [variable for variable in dict.fromkeys([*used, *fgraph.outputs]) if _is_data(fgraph, variable)]
+    scalars = [constant for constant in data if constant.data.size == 1 and constant.dtype == "float64"]
+    arrays = [constant for constant in data if constant not in scalars]
+    packed = TensorType("float64", (len(scalars),))()
+    fgraph.add_input(packed)
+    for i, constant in enumerate(scalars):
+        fgraph.replace(constant, packed[i].dimshuffle(["x"] * constant.ndim), import_missing=True)
+    for constant in arrays:
+        fgraph.add_input(argument := constant.type())
+        fgraph.replace(constant, argument)
+    return Program(fgraph, [np.array([c.data.item() for c in scalars], float), *(c.data for c in arrays)])
+
+
+def _is_data(fgraph: FunctionGraph, variable: Variable) -> bool:
+    if not isinstance(variable, Constant) or not isinstance(variable.type, TensorType):
+        return False
+    users = [node for node, _ in fgraph.clients[variable]]
+    if variable.data.size == 1:
+        is_literal = abs(variable.data.item()) in _LITERALS or any(operation(node) == "Pow" for node in users)
+        return variable.dtype.startswith("float") and not is_literal
+    # Shapes and boolean masks must stay visible to JAX; integers are data where they meet arithmetic or
+    # index.
+    return variable.dtype.startswith("float") or all(
+        isinstance(node.op, Elemwise) or (operation(node).startswith("Advanced") and variable.dtype != "bool")
+        for node in users
+    )
+
+
+@jax.custom_vjp
+def _with_finite_gradient(x: jax.Array) -> jax.Array:
+    return x
+
+
+_with_finite_gradient.defvjp(lambda x: (x, None), lambda _, g: (jnp.where(jnp.isfinite(g), g, 0),))
+
+
+def _guarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """At a zero in the data, or in a branch that is not taken, 0 × ∞ would make the whole gradient NaN."""
+
+    def guarded(*inputs: Any) -> Any:
+        shape = jnp.broadcast_shapes(*map(jnp.shape, inputs))
+        return function(
+            *(
+                _with_finite_gradient(jnp.broadcast_to(x, shape))
+                if isinstance(x, jax.core.Tracer) and jnp.issubdtype(x.dtype, jnp.floating)
+                else x
+                for x in inputs
+            )
+        )
+
+    return guarded

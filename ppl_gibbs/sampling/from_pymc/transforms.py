@@ -1,0 +1,106 @@
+"""Replacements for the PyMC transforms that are unfit for integrating over."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.distributions.transforms import Chain, CholeskyCovPacked, Interval, Ordered
+from pymc.logprob.transforms import CircularTransform, Transform
+from pymc.pytensorf import constant_fold
+from pytensor.graph.basic import Variable
+from pytensor.tensor.random.op import RandomVariable
+
+from ppl_gibbs.support.arrays import Array
+
+
+def sampling_transform(rv: Variable, transform: Any) -> Any:
+    if isinstance(transform, CircularTransform):
+        return _Circle()
+    if isinstance(transform, CholeskyCovPacked):
+        return _RowScaledCholesky(constant_fold([transform.diag_idxs])[0])
+    *first, last = _links(transform)
+    if type(last) is Ordered and not last.positive and _is_exchangeable(rv):
+        sorting = _Sorted(ascending=last.ascending)
+        return Chain([*first, sorting]) if first else sorting
+    return transform
+
+
+def keeps_density(transform: Any) -> bool:
+    """Whether the density of the values is PyMC's, but for a constant."""
+    return not isinstance(transform, _Circle | _RowScaledCholesky)
+
+
+def as_given(transform: Any) -> Any:
+    """Without a last link of our own, which cuts nothing off."""
+    *first, last = _links(transform)
+    return next(iter(first), None) if isinstance(last, _Sorted | Stretch) and len(first) < 2 else transform
+
+
+def _links(transform: Any) -> list[Any]:
+    return list(getattr(transform, "transform_list", [transform]))
+
+
+def _is_exchangeable(rv: Variable) -> bool:
+    if not isinstance(rv.owner.op, RandomVariable) or rv.owner.op.ndim_supp:
+        return False
+    return all(
+        parameter.type.broadcastable[-1:] != (False,) for parameter in rv.owner.op.dist_params(rv.owner)
+    )
+
+
+class _Sorted(Ordered):
+    """Ordering k exchangeable values is sorting them, and makes their density k! times as high."""
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        rising = pt.sort(value, axis=-1)
+        return super().forward(rising if self.ascending else rising[..., ::-1], *inputs)
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return super().log_jac_det(value, *inputs) + pt.gammaln(value.shape[-1] + 1)
+
+
+class Stretch(Transform):
+    """For a logarithm that ranges over thousands, yet ends at a cliff of width one."""
+
+    name = "stretch"
+    ndim_supp = 0
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.arcsinh(value)
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.sinh(value)
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.log(pt.cosh(value))
+
+
+class _Circle(Interval):
+    """PyMC's circular transform repeats the density along the whole line, whose integral is infinite."""
+
+    def __init__(self) -> None:
+        super().__init__(-np.pi, np.pi)
+
+
+class _RowScaledCholesky(Transform):
+    """A packed Cholesky factor as its log diagonal, and other entries relative to their row's diagonal.
+
+    PyMC leaves those entries as they are, which makes a funnel as a standard deviation nears zero.
+    """
+
+    name = "row_scaled_cholesky"
+    ndim_supp = 1
+
+    def __init__(self, diagonal: Array):
+        self._diagonal = np.repeat(diagonal, np.arange(1, len(diagonal) + 1))
+        self._is_diagonal = self._diagonal == np.arange(len(self._diagonal))
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        diagonal = value[..., self._diagonal]
+        return pt.where(self._is_diagonal, pt.log(diagonal), value / diagonal)
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.exp(value[..., self._diagonal]) * pt.where(self._is_diagonal, 1.0, value)
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return value[..., self._diagonal].sum(axis=-1)

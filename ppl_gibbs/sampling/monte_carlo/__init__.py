@@ -1,0 +1,1 @@
+"""Monte Carlo on a `Target`: fits, annealing routes and the verdict on them. It knows no PyMC."""

@@ -1,0 +1,171 @@
+"""A target's log density, compiled and batched over particles."""
+
+import math
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import cachetools
+import jax
+import numpy as np
+from scipy.special import betaln, gammaln
+
+from ppl_gibbs.support.arrays import Array
+
+from ..target import Target
+from .charts import Chart, Gaussian
+from .kernels import DataPull, GradientFreeKernels, Kernels
+
+PRIOR, CONSTRAINT, LIKELIHOOD, REFERENCE = range(4)
+"""The four log terms: the prior, any constraint on it, the likelihood, and a fitted reference."""
+
+
+@dataclass(frozen=True)
+class Tempered[C: Chart]:
+    """exp(weights · terms), as a density of particles z with u = chart.points(z)."""
+
+    chart: C
+    weights: Array
+    data_pull: DataPull | None
+    """None leaves the values as they are."""
+    pull_power: float
+
+
+class Flowed(NamedTuple):
+    z: Array
+    terms: Array
+    kinetic: Array
+    gradient: Array
+
+
+def combine(terms: Array, weights: Array) -> Array:
+    """weights · terms, with overflow counted as zero density; `diagnose` vouches for that."""
+    used = weights != 0
+    with np.errstate(invalid="ignore", over="ignore"):
+        total = terms[:, used] @ weights[used]
+    return np.where(np.isfinite(total), total, -np.inf)
+
+
+@contextmanager
+def _double_precision() -> Iterator[None]:
+    """For this thread alone, whatever the user's own code has chosen."""
+    with jax.enable_x64(True):
+        yield
+
+
+class Density:
+    @_double_precision()
+    def __init__(self, target: Target):
+        self.target = target
+        self.layout = target.layout
+        self.size = target.layout.size
+        self._data = jax.device_put(list(target.data)) if target.has_gradient else list(target.data)
+        self._kernels = _kernels_for(target, self._data)
+        self.seconds = self._kernels.seconds
+        """Nominal seconds for one gradient, the unit in which default budgets are set."""
+        fewest = 32 if self.size < 200 and jax.default_backend() == "cpu" else 256
+        self.batch = int(np.clip(2 ** round(math.log2(1.2e-3 / self.seconds)), fewest, 256))
+        self.non_centred = DataPull(
+            np.zeros(self.size), np.zeros((self.size, 1 + len(self.layout.coordinates(self.layout.shared))))
+        )
+        blocks = self.layout.coordinates(self.layout.blocks)
+        self.parents = np.delete(np.arange(self.size), blocks) if len(blocks) else blocks
+        """In a hierarchical model, the coordinates outside its blocks."""
+        self.evaluations = 0
+        self._count_lock = threading.Lock()
+
+    @cached_property
+    def _identity(self) -> Gaussian:
+        return Gaussian(np.zeros(self.size), np.eye(self.size))
+
+    @property
+    def is_hierarchical(self) -> bool:
+        return bool(self.layout.blocks)
+
+    @contextmanager
+    def compiling(self) -> Iterator[None]:
+        """Compile both programs side by side, while the caller does other work: XLA releases the GIL."""
+        origin = np.zeros((1, self.size))
+        with ThreadPoolExecutor(1) as pool:
+            compiled = pool.submit(self.evaluate, self.plain(np.zeros(4)), origin)
+            self.points(origin, self.non_centred, 0)
+            yield
+            compiled.result()
+
+    def plain(self, weights: Array, data_pull: DataPull | None = None) -> Tempered:
+        """The density of the values themselves or, with `data_pull`, of the points."""
+        return Tempered(self._identity, weights, data_pull, float(weights[LIKELIHOOD]))
+
+    @_double_precision()
+    def flow(
+        self, tempered: Tempered, z: Array, momentum: Array, angle: Array, frame: Array, steps: int
+    ) -> Flowed:
+        chart, data_pull = tempered.chart, tempered.data_pull
+        settings = np.array([*tempered.weights, steps, tempered.pull_power, data_pull is not None, chart.dof])
+        fixed = (frame, settings, chart.on_device, data_pull or self.non_centred, self._data)
+        results = [self._kernels.flow(*batch, *fixed) for batch in self._batches(z, momentum, angle[:, None])]
+        z, terms, gradient = (np.concatenate(parts)[: len(z)] for parts in zip(*results, strict=True))
+        with self._count_lock:
+            self.evaluations += len(results) * self.batch * (steps + 1)
+        terms[:, PRIOR] += chart.log_volume
+        terms[:, REFERENCE] += (
+            gammaln(half := self.size / 2) - betaln(chart.dof / 2, half) - half * np.log(chart.dof * np.pi)
+        )
+        return Flowed(z, terms[:, :4], terms[:, 4], gradient)
+
+    def evaluate(self, tempered: Tempered, z: Array, *, gradient: bool = False) -> Flowed:
+        frame = np.stack([np.zeros(self.size), np.ones(self.size)])
+        return self.flow(tempered, z, z, np.zeros(len(z)), frame, int(gradient))
+
+    @_double_precision()
+    def describe(
+        self, given: Array, data_pull: DataPull, power: float, *, straighten: bool
+    ) -> tuple[Array, Array]:
+        """The values, and (point, gain, noise) for the coordinates of the hierarchical blocks."""
+        results = [
+            self._kernels.describe(batch, data_pull, float(power), straighten, self._data)
+            for (batch,) in self._batches(given)
+        ]
+        values, described = (np.concatenate(parts)[: len(given)] for parts in zip(*results, strict=True))
+        return values, described.swapaxes(0, 1)
+
+    def values(self, points: Array, data_pull: DataPull, power: float) -> Array:
+        return self.describe(points, data_pull, power, straighten=True)[0] if self.is_hierarchical else points
+
+    def points(self, values: Array, data_pull: DataPull, power: float) -> Array:
+        if not self.is_hierarchical:
+            return values
+        points = values.copy()
+        points[:, self.layout.coordinates(self.layout.blocks)] = self.describe(
+            values, data_pull, power, straighten=False
+        )[1][0]
+        return points
+
+    def _batches(self, *arrays: Array) -> Iterator[list[Array]]:
+        """Slices of one fixed length, as every other length would be compiled afresh."""
+        for start in range(0, len(arrays[0]), self.batch):
+            parts = [array[start : start + self.batch] for array in arrays]
+            yield [
+                part if len(part) == self.batch else np.resize(part, (self.batch, part.shape[1]))
+                for part in parts
+            ]
+
+
+def _kernels_for(target: Target, data: list[Array]) -> Any:
+    if not target.has_gradient:
+        return GradientFreeKernels(target.log_terms, target.layout)
+    return (
+        _cached_kernels(target, data) if target.structure else Kernels(target.log_terms, target.layout, data)
+    )
+
+
+# Keeping the programs of every structure would let memory grow.
+@cachetools.cached(
+    cachetools.LRUCache(16), lambda target, _: (target.structure, target.layout), threading.Lock()
+)
+def _cached_kernels(target: Target, data: list[Array]) -> Kernels:
+    return Kernels(target.log_terms, target.layout, data)

@@ -1,0 +1,203 @@
+"""The two JAX programs that do all the heavy work, on whichever device JAX has.
+
+Three systems of coordinates are used. *Values* x are PyMC's unconstrained values. *Points* u are values
+with their funnels straightened (see `DataPull`). *Particles* z are points whitened by a Gaussian fit.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jax.scipy.linalg
+import numpy as np
+
+from ppl_gibbs.support.arrays import Array
+
+from ..target import Layout
+
+
+class DataPull(NamedTuple):
+    """A Gaussian stand-in for the data's pull on each coordinate of a hierarchical latent.
+
+    With it, the latent's conditional posterior given its parents is N(m, s²), and u = (x − m)/s is free of
+    the parents. No precision gives the non-centred form and a large one the centred form. Any choice is an
+    exact change of variables, so a poor one costs only efficiency.
+    """
+
+    precision: Array
+    shift: Array
+    """Coefficients of one and of the shared latents, a row for each coordinate."""
+    fading: float = 0.0
+    """How the pull weakens as the prior widens: 0 for Gaussian data, up to 1 for separable classes."""
+
+
+class _Conditional(NamedTuple):
+    """The Gaussian that a block's prior and its data_pull make together, as a map from standard normals."""
+
+    value: Callable[[Any], Any]
+    point: Callable[[Any], Any]
+    log_jacobian: Any
+
+
+def _independent(location: Any, scale: Any, precision: Any, shift: Any) -> _Conditional:
+    shrinkage = 1 + scale**2 * precision
+    mean = (location + scale**2 * shift) / shrinkage
+    sd = jnp.abs(scale) / jnp.sqrt(shrinkage)
+    return _Conditional(lambda u: mean + sd * u, lambda x: (x - mean) / sd, jnp.log(sd).sum())
+
+
+def _correlated(location: Any, factor: Any, precision: Any, shift: Any) -> _Conditional:
+    def solve(lower: Any, vector: Any, trans: int = 0) -> Any:
+        return jax.scipy.linalg.solve_triangular(lower, vector[..., None], trans, lower=True)[..., 0]
+
+    factor = jnp.broadcast_to(factor, (*precision.shape, precision.shape[-1]))
+    shrinkage = jnp.linalg.cholesky(jnp.eye(factor.shape[-1]) + factor.mT @ (precision[..., None] * factor))
+    offset = solve(shrinkage, jnp.matvec(factor.mT, shift - precision * location))
+    return _Conditional(
+        lambda u: location + jnp.matvec(factor, solve(shrinkage, u + offset, 1)),
+        lambda x: jnp.matvec(shrinkage.mT, solve(factor, x - location)) - offset,
+        jnp.log(jnp.linalg.diagonal(factor) / jnp.linalg.diagonal(shrinkage)).sum(),
+    )
+
+
+class Kernels:
+    """Compiled once for a graph's structure; the data are arguments."""
+
+    def __init__(self, function: Callable[..., Any], layout: Layout, data: list[Any]):
+        self._function = function
+        self._layout = layout
+        self.flow = jax.jit(self._flow)
+        self.describe = jax.jit(jax.vmap(self._describe, in_axes=(0, None, None, None, None)))
+        self.seconds = _nominal_seconds(function, layout, data)
+
+    def _unfold(self, given: Any, data_pull: DataPull, power: Any, straighten: Any, data: list[Any]) -> Any:
+        """The values at a point, and each block's (conditional, gain, noise). Without `straighten`, x = u."""
+        layout = self._layout
+        values = layout.split(given)
+        regressors = jnp.concatenate([jnp.ones(1), *(values[latent].ravel() for latent in layout.shared)])
+        described = []
+        for order, latent in enumerate(layout.blocks):
+            location, scale, gain, noise = self._function(*values, *data)[3 + 4 * order : 7 + 4 * order]
+            shape, part = layout.shapes[latent], layout.slices[latent]
+            is_correlated = jnp.ndim(scale) > len(shape)
+            reach = jnp.abs(gain * (jnp.linalg.diagonal(scale) if is_correlated else scale))
+            gain = gain * jnp.maximum(reach, 1e-100) ** -data_pull.fading
+            pull = power * gain / noise**2
+            precision = pull * gain * data_pull.precision[part].reshape(shape)
+            shift = pull * (data_pull.shift[part] @ regressors).reshape(shape)
+            condition = _correlated if is_correlated else _independent
+            conditional = condition(location, scale, precision, shift)
+            described.append((conditional, *(jnp.broadcast_to(factor, shape) for factor in (gain, noise))))
+            values[latent] = jnp.where(straighten, conditional.value(values[latent]), values[latent])
+        return values, described
+
+    def _describe(self, given: Any, data_pull: DataPull, power: Any, straighten: Any, data: list[Any]) -> Any:
+        values, described = self._unfold(given, data_pull, power, straighten, data)
+        blocks = [
+            jnp.stack([conditional.point(values[latent]), gain, noise]).reshape(3, -1)
+            for latent, (conditional, gain, noise) in zip(self._layout.blocks, described, strict=True)
+        ]
+        return jnp.concatenate([value.ravel() for value in values]), jnp.concatenate(blocks, axis=1)
+
+    def _flow(
+        self,
+        z: Any,
+        momentum: Any,
+        angle: Any,
+        frame: Any,
+        settings: Any,
+        chart: Any,
+        data_pull: Any,
+        data: Any,
+    ) -> Any:
+        """Hamiltonian steps that rotate exactly under the Gaussian `frame` and kick with the remainder.
+
+        Returns the particles, their four log terms and kinetic energy, and the gradient at the last kick.
+        """
+        weights = settings[:4]
+        steps, power, straighten, dof = settings[4:]
+        centre, scale = frame
+
+        def model_terms(point: Any) -> Any:
+            values, described = self._unfold(point, data_pull, power, straighten > 0, data)
+            prior, constraint, likelihood = self._function(*values, *data)[:3]
+            jacobian = sum(conditional.log_jacobian for conditional, _, _ in described)
+            return prior + jnp.where(straighten > 0, jacobian, 0.0), constraint, likelihood
+
+        def terms(z: Any) -> list[Any]:
+            return [*jax.vmap(model_terms)(chart(z)), _log_reference(z, dof, jnp)]
+
+        def tempered(z: Any) -> Any:
+            return sum(weights[i] * term.sum() for i, term in enumerate(terms(z)))
+
+        cos, sin = jnp.cos(angle / 2), jnp.sin(angle / 2)
+
+        def step(_: Any, state: Any) -> Any:
+            y, p, _ = state
+            y, p = cos * y + sin * p, cos * p - sin * y
+            gradient = jax.grad(tempered)(centre + scale * y)
+            # Any force that depends on position alone keeps the step reversible.
+            p = p + angle * jnp.where(jnp.isfinite(gradient), scale * gradient + y, 0.0)
+            return cos * y + sin * p, cos * p - sin * y, gradient
+
+        y, p, gradient = jax.lax.fori_loop(0, steps.astype(int), step, ((z - centre) / scale, momentum, z))
+        z = centre + scale * y
+        return z, jnp.stack([*terms(z), jnp.sum(p * p, axis=1) / 2], axis=1), gradient
+
+
+class GradientFreeKernels:
+    """For a function that JAX cannot trace. The rotation alone, with no kicks, is a Crank–Nicolson move."""
+
+    seconds = 1e-5
+
+    def __init__(self, function: Callable[..., Any], layout: Layout):
+        self._function, self._layout = function, layout
+
+    def flow(
+        self, z: Any, momentum: Any, angle: Any, frame: Any, settings: Any, chart: Any, _: Any, data: Any
+    ) -> Any:
+        (centre, scale), steps, dof = frame, settings[4], settings[-1]
+        y = (z - centre) / scale
+        cos = np.cos(steps * angle)
+        sin = np.sin(steps * angle)
+        z = centre + scale * (cos * y + sin * momentum)
+        momentum = cos * momentum - sin * y
+        terms = [self._function(*self._layout.split(values), *data) for values in np.asarray(chart(z))]
+        return z, np.column_stack([terms, _log_reference(z, dof, np), np.sum(momentum**2, axis=1) / 2]), 0 * z
+
+
+def _log_reference(z: Any, dof: Any, numpy: Any) -> Any:
+    return -(dof + z.shape[1]) / 2 * numpy.log1p(numpy.sum(z * z, axis=1) / dof)
+
+
+def _nominal_seconds(function: Callable[..., Any], layout: Layout, data: list[Any]) -> float:
+    """The cost of one gradient on a nominal processor, from shapes alone so that reruns agree."""
+    values = [np.zeros(shape) for shape in layout.shapes]
+    dimension = sum(value.size for value in values)
+    fixed = sum(array.size for array in data)
+    elements = _elements(jax.make_jaxpr(function)(*values, *data).jaxpr, len(values))
+    return 2e-7 + 1.5e-11 * (dimension**2 + fixed) + 3e-9 * dimension + 1.5e-10 * elements
+
+
+def _elements(jaxpr: Any, varying_inputs: int) -> int:
+    """How many numbers are computed anew for each particle."""
+    varying, total = set(jaxpr.invars[:varying_inputs]), 0
+    for equation in jaxpr.eqns:
+        varies = [not hasattr(source, "val") and source in varying for source in equation.invars]
+        if any(varies):
+            varying.update(equation.outvars)
+            size = sum(output.aval.size for output in equation.outvars)
+            total += size + 200 * equation.params.get("length", 0)
+            if re.search(
+                "cholesky|solve|lu$|eig|det|inv$", equation.params.get("name", equation.primitive.name)
+            ):
+                # Each small matrix is a separate call to LAPACK.
+                matrix = max((source.aval for source in equation.invars), key=lambda aval: aval.size)
+                side = matrix.shape[-1] if matrix.ndim > 1 else 1
+                if varies[0]:
+                    total += matrix.size * side + 4000 * matrix.size // side**2
+                else:
+                    total += matrix.size // 5
+    return total

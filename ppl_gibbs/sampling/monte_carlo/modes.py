@@ -1,0 +1,171 @@
+"""Climb from many starts and fit a Gaussian at each separate peak."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ppl_gibbs.support.arrays import Array
+
+from .charts import Gaussian, Mixture
+from .density import CONSTRAINT, LIKELIHOOD, Density, Tempered, combine
+from .fitting import Fit, fit_gaussian
+
+_MOST_FITS = 10
+_MOST_WASTED_SECONDS = 0.5
+_MEMORY = 6
+# A mode this many nats below the total changes the evidence by less than 1e-4.
+_NEGLIGIBLE = 10.0
+
+
+@dataclass(frozen=True)
+class Modes:
+    fits: list[Fit]
+    """The heaviest first."""
+    complete: bool
+    """False when there were more peaks than could be fitted."""
+
+    @property
+    def mixture(self) -> Mixture:
+        return Mixture([fit.gaussian for fit in self.fits], np.array([fit.elbo for fit in self.fits]))
+
+
+def fit_highest(
+    density: Density, tempered: Tempered, starts: Array, rng: np.random.Generator, steps: int = 60
+) -> tuple[Fit | None, Array]:
+    """Fit the highest point that a short climb finds, and give the starts as far as they have climbed.
+
+    `starts` are points; `tempered.chart` is a rough prior, which gives the scale of the search.
+    """
+    first = int(np.clip(8192 // density.size, 32, 256))
+    points, heights, _ = climb(density, tempered, starts[:first], 25)
+    fit = (
+        _fit_at(density, tempered, points[np.argmax(heights)], rng, steps)
+        if np.isfinite(heights).any()
+        else None
+    )
+    return fit if fit and np.isfinite(fit.elbo) else None, np.concatenate([points, starts[first:]])
+
+
+def find_modes(
+    density: Density, tempered: Tempered, first: Fit, starts: Array, rng: np.random.Generator
+) -> Modes:
+    """Finish the climbs, and add a fit for each peak that those so far do not explain."""
+    fits = [first]
+    # Other modes often lie across the prior from the first, as under a change of sign.
+    across = tempered.chart.mean + np.outer([0.5, 1, 1.5, 2], tempered.chart.mean - fits[0].gaussian.mean)
+    points = np.concatenate([across, starts])
+    # In the fit's own coordinates the climb ends quickly, however badly the problem was scaled.
+    points, heights, ceilings = climb(density, replace(tempered, chart=fits[0].gaussian), points, 100)
+    explained_up_to = -np.inf
+    wasted = 0.0
+    open_peaks = np.isfinite(heights)
+    tried = np.argmin(np.where(open_peaks, -fits[0].gaussian.log_density(points), np.inf))
+    for attempt in range(_MOST_FITS + 1):
+        mixture = Modes(fits, True).mixture
+        excess = heights - logsumexp(mixture.log_parts(points), axis=1)
+        # A skewed mode has its peak well above the fit, so peaks are judged against ones already tried.
+        distance = min(np.linalg.norm(part.whiten(points[[tried]])) for part in mixture.components)
+        if distance < np.sqrt(density.size) + 3:
+            explained_up_to = max(explained_up_to, excess[tried])
+        open_peaks &= excess > max(explained_up_to, 0) + 2
+        open_peaks &= ceilings > logsumexp(mixture.log_masses) - _NEGLIGIBLE
+        if not attempt and open_peaks.any():
+            open_peaks[open_peaks] = _beyond_a_valley(density, tempered, points[open_peaks], points[tried])
+        if not open_peaks.any() or attempt == _MOST_FITS:
+            break
+        tried = np.argmax(np.where(open_peaks, heights, -np.inf))
+        before = density.evaluations
+        fit = _fit_at(density, tempered, points[tried], rng, 60)
+        open_peaks &= (
+            np.linalg.norm(fit.gaussian.whiten(points) - fit.gaussian.whiten(points[[tried]]), axis=1) > 1
+        )
+        open_peaks[tried] = False
+        if np.isfinite(fit.elbo) and not any(_same_mode(fit.gaussian, known.gaussian) for known in fits):
+            fits.append(fit)
+        elif (wasted := wasted + (density.evaluations - before) * density.seconds) > _MOST_WASTED_SECONDS:
+            # Lower peaks are probably unfinished climbs too; tempering from the prior checks that.
+            open_peaks[:] = False
+    fits.sort(key=lambda fit: -fit.elbo)
+    kept = [fit for fit in fits if fit.elbo + min(fit.roughness, 5) > fits[0].elbo - _NEGLIGIBLE]
+    # Peaks are tried from the top: if the last few were negligible, so are those that remain.
+    return Modes(kept, not open_peaks.any() or len(kept) <= _MOST_FITS - 2)
+
+
+def _beyond_a_valley(density: Density, tempered: Tempered, points: Array, peak: Array) -> Array:
+    """Whether the density dips on the way to the peak. If not, the point is only an unfinished climb."""
+    fractions = np.array([0, 0.05, 0.2, 0.4, 0.6, 0.8, 0.95])[:, None, None]
+    z = tempered.chart.whiten(np.vstack(points + fractions * (peak - points)))
+    heights = combine(density.evaluate(tempered, z).terms, tempered.weights).reshape(len(fractions), -1)
+    return np.any(heights < np.maximum.accumulate(heights) - 0.5, axis=0)
+
+
+def _same_mode(one: Gaussian, other: Gaussian) -> bool:
+    apart = max(np.linalg.norm(one.whiten(other.mean[None])), np.linalg.norm(other.whiten(one.mean[None])))
+    return bool(apart < 1 + 0.1 * np.sqrt(len(one.mean)))
+
+
+def _fit_at(density: Density, tempered: Tempered, point: Array, rng: np.random.Generator, steps: int) -> Fit:
+    """Start narrow, so that the first step is Laplace's approximation, no wider than the search's scale."""
+    narrow = Gaussian(point, tempered.chart.basis * 1e-4)
+    return fit_gaussian(density, replace(tempered, chart=narrow), rng, 1e4, steps)
+
+
+def climb(density: Density, tempered: Tempered, starts: Array, steps: int) -> tuple[Array, Array, Array]:
+    """L-BFGS from all starts at once: the points reached, their log density and their likelihood part.
+
+    SciPy's optimisers take one start at a time, which would waste the batched gradient.
+    """
+
+    def measure(z: Array) -> tuple[Array, Array, Array]:
+        flowed = density.evaluate(tempered, z, gradient=True)
+        usable = np.abs(flowed.gradient).max(axis=1) < 1e150
+        heights = np.where(usable, combine(flowed.terms, tempered.weights), -np.inf)
+        return heights, np.where(usable[:, None], flowed.gradient, 0.0), flowed.terms
+
+    def dot(a: Array, b: Array) -> Array:
+        return np.einsum("ij,ij->i", a, b)[:, None]
+
+    reached = tempered.chart.whiten(starts)
+    heights, gradient, terms = measure(reached)
+    climbing: Array = np.arange(len(starts))
+    scale: Array = 1 / np.maximum(np.sqrt(dot(gradient, gradient)), 1)
+    length: Array = np.ones_like(scale)
+    history: list[tuple[Array, ...]] = []
+    for _ in range(steps):
+        direction, alphas = gradient.copy(), []
+        for step, change, inverse in reversed(history):
+            alphas.append(inverse * dot(step, direction))
+            direction -= alphas[-1] * change
+        direction *= scale
+        for (step, change, inverse), alpha in zip(history, reversed(alphas), strict=True):
+            direction += step * (alpha - inverse * dot(change, direction))
+        rising = (length * dot(direction, gradient))[:, 0] > 1e-3
+        if not rising.any():
+            break
+        if rising.mean() < 0.7:
+            climbing, gradient, direction, scale, length = (
+                a[rising] for a in (climbing, gradient, direction, scale, length)
+            )
+            history = [tuple(array[rising] for array in entry) for entry in history]
+        step = length * direction
+        new_heights, new_gradient, new_terms = measure(reached[climbing] + step)
+        is_better = new_heights > heights[climbing]
+        better, moved = is_better[:, None], climbing[is_better]
+        change = gradient - new_gradient
+        curvature = dot(step, change)
+        curved = better & (curvature > 1e-12 * np.sqrt(dot(step, step) * dot(change, change)))
+        inverse = np.where(curved, 1 / curvature, 0.0)
+        history = [
+            *history[1 - _MEMORY :],
+            (np.where(curved, step, 0.0), np.where(curved, change, 0.0), inverse),
+        ]
+        scale = np.where(curved, curvature / dot(change, change), scale)
+        length = np.where(better, np.where(curved, np.minimum(4 * length, 1), 3 * length), length / 4)
+        reached[moved] += step[is_better]
+        heights[moved] = new_heights[is_better]
+        terms[moved] = new_terms[is_better]
+        gradient = np.where(better, new_gradient, gradient)
+    # The prior holds a mass of at most one, so the rest of the density bounds the mass of a peak.
+    rest = np.where(np.isin(np.arange(4), [CONSTRAINT, LIKELIHOOD]), tempered.weights, 0)
+    return tempered.chart.points(reached), heights - tempered.chart.log_volume, combine(terms, rest)

@@ -1,0 +1,69 @@
+"""Where the two halves of sampling meet: all that Monte Carlo knows of a model."""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import numpy as np
+
+from ppl_gibbs.support.arrays import Array
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How a flat vector of unconstrained values divides into latents."""
+
+    shapes: tuple[tuple[int, ...], ...]
+    names: tuple[str, ...] = field(compare=False)
+    blocks: tuple[int, ...] = ()
+    """The latents whose spread depends on others, parents first."""
+    shared: tuple[int, ...] = ()
+    """Small latents, such as intercepts, that shift where the data pull the blocks."""
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    @property
+    def slices(self) -> list[slice]:
+        ends = np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
+        return list(map(slice, ends[:-1], ends[1:]))
+
+    def split(self, flat: Any) -> list[Any]:
+        parts = zip(self.slices, self.shapes, strict=True)
+        return [flat[..., part].reshape(flat.shape[:-1] + shape) for part, shape in parts]
+
+    def coordinates(self, latents: tuple[int, ...]) -> Array:
+        return np.array([i for latent in latents for i in range(*self.slices[latent].indices(2**62))], int)
+
+
+class Target(Protocol):
+    """A density to integrate. A subclass needs only `layout`, `log_terms` and `draw_prior`."""
+
+    layout: Layout
+    has_gradient: bool = True
+    """Whether JAX can trace and differentiate `log_terms`. If not, it may be any function of arrays."""
+    draws_follow_prior: bool = True
+    is_constrained: bool = False
+    data: Sequence[Array] = ()
+    structure: Hashable | None = None
+    """Targets that differ only in their data may share this, and then share their compiled programs."""
+
+    @property
+    def log_terms(self) -> Callable[..., Sequence[Any]]:
+        """From one value of each latent, then the data, to the log prior, constraint and likelihood.
+
+        These are followed by the location, scale, gain and noise of each of the layout's blocks.
+        """
+
+    def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
+        """Flat values, a row each, before any constraint; NaN if they cannot be drawn."""
+
+    def terms_at_fault(self, values: Array, is_faulty: Callable[[Array], Array]) -> list[str]:
+        """For messages: the parts of the density that are faulty at all of these values."""
+        return []
+
+    def overflowing(self, values: Array) -> list[list[str]]:
+        """At each of these values, the latents that take some float to the end of its range."""
+        return [[] for _ in values]
