@@ -45,8 +45,8 @@ def whole(name: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
-def require_format(found: object, latest: int, path: object) -> None:
-    if found not in range(1, latest + 1):
+def require_format(version: object, latest: int, path: object) -> None:
+    if version not in range(1, latest + 1):
         raise InputError(
-            f"{path} has format {found}; this version of ppl-gibbs reads formats up to {latest}."
+            f"{path} has format {version}; this version of ppl-gibbs reads formats up to {latest}."
         )

@@ -17,19 +17,19 @@ from ppl_gibbs.support.numpy_mode import interpreted
 
 def maximum_likelihood(problem: Problem, basis: Array, unknowns: dict[str, Any], size: int) -> float:
     likelihood, free = problem.likelihood, pt.vector(shape=(size,))
-    start, found, used = np.zeros(size), {}, 0
+    start, estimated, used = np.zeros(size), {}, 0
     for name, value in unknowns.items():
         part = slice(used, used := used + np.size(value))
         is_positive = name in likelihood.positive
         start[part] = np.ravel(np.log(value) if is_positive else value)
-        found[name] = (pt.exp(free[part]) if is_positive else free[part]).reshape(np.shape(value))
+        estimated[name] = (pt.exp(free[part]) if is_positive else free[part]).reshape(np.shape(value))
     weights = free[used:]
     if problem.classes:
         others = pt.dot(basis, weights.reshape((basis.shape[1], len(problem.classes) - 1)))
         eta = pt.concatenate([np.zeros((problem.n, 1)), others], axis=1)
     else:
         eta = pt.dot(basis, weights)
-    parameters = problem.fixed_parameters | found
+    parameters = problem.fixed_parameters | estimated
     loss = -Pointwise(likelihood).log_density(eta, problem.responses, **parameters).mean()
     objective = interpreted([free], [loss, pt.grad(loss, free)])
     if problem.responses.dtype == float:

@@ -80,10 +80,10 @@ class ModelFile:
 
 
 def likelihoods_in(path: str | Path) -> list[Likelihood]:
-    found = [value for value in _definitions(Path(path)).values() if isinstance(value, Likelihood)]
-    if not found:
+    likelihoods = [value for value in _definitions(Path(path)).values() if isinstance(value, Likelihood)]
+    if not likelihoods:
         raise InputError(f"{path} must define a pg.Likelihood at its top level.")
-    return found
+    return likelihoods
 
 
 def recorded(arguments: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,6 +9,9 @@ import numpy as np
 
 from ppl_gibbs.support.arrays import Array
 
+# Some fifty floats. A target need not tell apart values closer than this, relative to their size.
+FINEST_RELATIVE_STEP = 1e-14
+
 
 @dataclass(frozen=True)
 class Layout:

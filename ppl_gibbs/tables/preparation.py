@@ -147,14 +147,14 @@ def _require_at_most(count: int, limit: int, what: str, remedy: str) -> None:
 
 
 def _named(columns: Columns, names: Sequence[str], kind: str) -> list[str]:
-    found = []
+    matches = []
     for name in [names] if isinstance(names, str) else names:
         parts = [name] if columns.find(name) else str(name).split(",")
         for part in parts:
             if (match := columns.find(part)) is None:
                 raise unknown(kind, part, columns.cells)
-            found.append(match)
-    return found
+            matches.append(match)
+    return matches
 
 
 def _labels(labels: pd.Series) -> pd.Series:

@@ -129,3 +129,24 @@ def test_mass_that_underflow_does_cut_off_is_not_passed_over():
         pm.Potential("loss", pt.log(pt.tanh(rate)) - pt.log(rate))
     result = pg.evidence(model, potentials={"loss": "likelihood"})
     assert "'rate' lies where the density overflows or underflows" in " ".join(result.reasons)
+
+
+def timings(origin, unit):
+    """Effects around a large location, beside some around zero that share their scale."""
+    centres = np.repeat([origin, 0.0], 3)
+    y = centres + unit * np.array([1.2, -0.7, 0.3, 2.1, -1.5, 0.4])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("time", centres, pm.Uniform("jitter", 0, 3 * unit)), unit, observed=y)
+    return model, zoo.integrate(
+        lambda s: stats.norm.logpdf((y - centres)[:, None], 0, np.hypot(3 * unit * s, unit)).sum(axis=0), 0, 1
+    )
+
+
+def test_fine_differences_around_a_large_location_are_kept():
+    model, truth = timings(1.7e9, 1e-3)
+    assert_right(pg.evidence(model), truth)
+
+
+def test_differences_that_floats_barely_hold_are_declined():
+    result = pg.evidence(timings(1.7e9, 1e-5)[0])
+    assert any("Subtract a reference" in reason for reason in result.reasons)

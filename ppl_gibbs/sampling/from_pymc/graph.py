@@ -61,23 +61,23 @@ class ModelGraph:
     def parents(self, variables: Iterable[Variable]) -> set[str]:
         """The latents that the variables are computed from, not looking behind other random variables."""
         blockers = [*self.latents.values(), *self.observed.values()]
-        found = set(ancestors(list(variables), blockers=blockers))
-        return {name for name, latent in self.latents.items() if latent in found}
+        sources = set(ancestors(list(variables), blockers=blockers))
+        return {name for name, latent in self.latents.items() if latent in sources}
 
     def is_named(self, variable: Variable) -> bool:
         return variable in self.latents.values() or variable in self.observed.values()
 
     def parts(self, name: str) -> list[Variable]:
         """A variable and the unnamed distributions that it is made of, such as a mixture's components."""
-        found = [(self.latents | self.observed)[name]]
-        for rv in found:
-            found += [
+        parts = [(self.latents | self.observed)[name]]
+        for rv in parts:
+            parts += [
                 source
                 for source in rv.owner.inputs
                 if source.owner and is_random(source.owner) and not isinstance(source.type, RandomType)
                 if not self.is_named(source)
             ]
-        return found
+        return parts
 
     def unconstrain(self, name: str) -> Variable:
         latent, transform = self.latents[name], self.transforms[name]

@@ -9,6 +9,7 @@ from pytensor.graph.basic import Variable
 
 from ppl_gibbs.support.graphs import is_fixed, value_of
 
+from ..target import FINEST_RELATIVE_STEP
 from .graph import ModelGraph
 from .scales import (
     FAMILIES,
@@ -21,8 +22,6 @@ from .scales import (
 )
 from .transforms import Stretch
 
-# A latent closer than this to its location, relative to that, would have lost its last five digits.
-_FINEST_RELATIVE_SCALE = 1e-11
 _WIDEST_SCALE = 1e100
 # The logarithm's tail has the length 1/shape. The values are how many leading parameters are shapes.
 _SHAPES = {"gamma": 1, "invgamma": 1, "weibull": 1, "beta": 2, "dirichlet": 1}
@@ -68,11 +67,11 @@ def _may_have_extreme_scale(graph: ModelGraph, rv: Variable, stretched: Collecti
 def _resolvable(rv: Variable) -> Variable:
     """Keep the scale within what floats can resolve at the latent's location.
 
-    Beyond that the latent is its location, or infinite, as far as any likelihood can tell. Its prior stays
-    normalised, so the mass out there is kept.
+    Beyond that the latent is its location, or infinite, as far as a likelihood can tell; the sampler checks
+    that. Its prior stays normalised, so the mass out there is kept.
     """
     position = FAMILIES[family(rv) or ""].location
-    location = 0.0 if position is None else pt.max(pt.abs(parameters(rv)[position]))
-    finest = _FINEST_RELATIVE_SCALE * (location + int(family(rv) == "lognormal")) + 1 / _WIDEST_SCALE
+    location = 0.0 if position is None else pt.abs(parameters(rv)[position])
+    finest = FINEST_RELATIVE_STEP * (location + int(family(rv) == "lognormal")) + 1 / _WIDEST_SCALE
     scale = parameters(rv)[FAMILIES[family(rv) or ""].scale]
     return with_scale(rv, pt.switch(scale < 0, scale, pt.clip(scale, finest, _WIDEST_SCALE)))

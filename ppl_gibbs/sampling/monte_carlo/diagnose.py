@@ -1,4 +1,4 @@
-"""Errors for densities that are undefined somewhere that matters."""
+"""Errors and doubts for densities that are undefined, or beyond floats, somewhere that matters."""
 
 import itertools
 from collections.abc import Callable
@@ -9,10 +9,12 @@ import numpy as np
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.support.arrays import Array
 
+from ..target import FINEST_RELATIVE_STEP
 from .charts import Gaussian
 from .density import CONSTRAINT, LIKELIHOOD, PRIOR, Density, combine
 from .kernels import DataPull
 
+_ROUNDING_NATS = 0.2
 # NaN that borders on a density this far below the peak is overflow, and counts as zero.
 _OVERFLOW_DROP = 100.0
 
@@ -80,6 +82,19 @@ def lost_to_overflow(density: Density, points: Array, data_pull: DataPull, weigh
         f"Part of the mass of {names} lies where the density overflows or underflows. Use a less vague prior."
     )
     return [reason] if names else []
+
+
+def lost_to_rounding(density: Density, values: Array, weights: Array) -> list[str]:
+    """A reason for doubt, if the likelihood tells apart posterior `values` that floats barely can."""
+    here, beside = (
+        density.evaluate(density.plain(weights), values * factor).terms[:, LIKELIHOOD]
+        for factor in (1, 1 + FINEST_RELATIVE_STEP)
+    )
+    reason = (
+        "The data fix a parameter to about 14 digits, which is all that floats hold. Subtract a reference "
+        "value from the data and from the prior's location."
+    )
+    return [reason] if np.median(np.abs(beside - here)) * weights[LIKELIHOOD] > _ROUNDING_NATS else []
 
 
 def _undefined_term(density: Density, value: Array) -> ModelError:

@@ -13,7 +13,7 @@ from ppl_gibbs.support.arrays import Array
 
 from ..target import Target
 from .density import LIKELIHOOD, PRIOR, Density
-from .diagnose import lost_to_overflow
+from .diagnose import lost_to_overflow, lost_to_rounding
 from .integrator import Integral, Integrator
 from .replicates import summarise
 from .survey import WHOLE_PRIOR, Prior, Survey, take_survey
@@ -112,6 +112,8 @@ class Sampler:
         table = _path(integrator, integral, reasons) if path else None
         points = self._some_points(integral)
         reasons += lost_to_overflow(self.density, points, survey.data_pull, weights)
+        values = survey.values(points)
+        reasons += lost_to_rounding(self.density, values[::16], weights)
         diagnostics = {
             "route": integral.route,
             "dimensions": self.density.size,
@@ -132,7 +134,7 @@ class Sampler:
         log_z = integral.log_z - log_mass
         se = math.hypot(integral.se, mass_se)
         fit, fit_se = (survey.power * runs.summary[name] for name in ("likelihood", "likelihood_se"))
-        return Answer(log_z, se, fit, fit_se, diagnostics, table, reasons, survey.values(points)), draws
+        return Answer(log_z, se, fit, fit_se, diagnostics, table, reasons, values), draws
 
 
 def _path(integrator: Integrator, integral: Integral, reasons: list[str]) -> pd.DataFrame:
