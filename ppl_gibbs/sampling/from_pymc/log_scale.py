@@ -85,11 +85,13 @@ class _Rewriter:
         x = node.outputs[-1]
         if name in REARRANGEMENTS | {"Second", "Switch", "Join", "MakeVector"}:
             sources = carried(node)
+            before = inputs[: name in ("Second", "Switch")]
+            after = inputs[len(before) + len(sources) :]
             if all(map(self._is_positive, sources)):
-                self._logs[x] = applied(node, [self._log(i) if i in sources else i for i in inputs])[0]
+                self._logs[x] = applied(node, [*before, *map(self._log, sources), *after])[0]
             if all(source in self._log_complements for source in sources):
-                moved = [self._log_complements[i] if i in sources else i for i in inputs]
-                self._log_complements[x] = applied(node, moved)[0]
+                moved = [self._log_complements[source] for source in sources]
+                self._log_complements[x] = applied(node, [*before, *moved, *after])[0]
         elif name == "Sub" and self._equals(inputs[0], 1) and inputs[1] in self._log_complements:
             self._logs[x], self._log_complements[x] = self._log_complements[inputs[1]], self._logs[inputs[1]]
         elif name == "Sub" and self._equals(inputs[1], 0):
@@ -99,7 +101,9 @@ class _Rewriter:
             if all(map(self._is_positive, terms)):
                 self._logs[x] = functools.reduce(pt.logaddexp, map(self._log, terms))
         elif name == "Sum":
-            self._logs[x] = pt.logsumexp(self._logs[inputs[0]], axis=node.op.axis)
+            logs = self._logs[inputs[0]]
+            is_trivial = not logs.ndim or node.op.axis == ()
+            self._logs[x] = logs if is_trivial else pt.logsumexp(logs, axis=node.op.axis)
         for table in (self._logs, self._log_complements):
             if x in table and table[x].type.broadcastable != x.type.broadcastable:
                 table[x] = pt.second(x, table[x])
