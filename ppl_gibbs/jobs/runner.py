@@ -153,7 +153,7 @@ class Runner:
         if jobs and (self.scheduler is not None or workers > 1):
             here = []
             # The pool replaces a worker whose memory has grown, which loses nothing.
-            with ignoring_warnings("A worker stopped while some jobs were given"):
+            with ignoring_warnings("A worker (stopped|was restarted) while some jobs were given"):
                 away = self._on_processes(jobs, workers) if self.scheduler is None else self._on_dask(jobs)
                 for job, outcome in away:
                     if isinstance(outcome, CannotTravel):

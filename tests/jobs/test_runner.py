@@ -166,3 +166,14 @@ def test_other_peoples_files_are_never_overwritten(tmp_path):
     with pytest.raises(pg.InputError, match="not written by ppl-gibbs"):
         pg.Runner(tmp_path).run(small_jobs(1))
     assert (tmp_path / "report.html").read_text() == "my own notes"
+
+
+def test_replacing_a_worker_that_has_grown_is_silent(recwarn):
+    def grow():
+        vars(sys).setdefault("hoard", []).append(np.ones(350 * 10**6 // 8))
+        time.sleep(1.1)  # The pool looks at a worker's memory once a second.
+        return os.getpid()
+
+    jobs = [Job(str(i), grow, {}) for i in range(6)]
+    assert len(set(pg.Runner(workers=2).run(jobs).values())) > 2
+    assert not recwarn.list
