@@ -15,7 +15,6 @@ from ppl_gibbs.report.text import printable, with_error
 from ppl_gibbs.support import files
 
 from .data_key import DataKey
-from .figures import panels
 from .labels import restored, storable
 
 
@@ -122,6 +121,8 @@ class Evidence:
 
     def plot(self, ax: Any = None) -> Any:
         """Each replicate's estimate about the pooled one; with a path, log Z and KL along β."""
+        from .figures import panels  # An evidence alone needs no report.
+
         return panels(self)[-1].draw(ax)
 
     def __eq__(self, other: object) -> bool:
