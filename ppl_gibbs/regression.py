@@ -82,7 +82,7 @@ class Regression(Problem):
         }
         fixed = self.checked_parameters(fixed | by_row, len(design))
         result = result or self.evidence(seed=seed)
-        predictor = Predictor.of(self, result.posterior)
+        predictor = Predictor.of(self, result.posterior["posterior"])
         if self.classes:
             probabilities = predictor.probabilities(design, len(self.classes), fixed)
             table = pd.DataFrame(probabilities, columns=self.classes)

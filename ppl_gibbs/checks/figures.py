@@ -9,8 +9,21 @@ from ppl_gibbs.report.record import Chains, Figure, Panel, Report, Section, Seri
 
 
 def errors_panel(title: str, names: Any, errors: Any, se: Any, unit: str = "sampled − exact (nats)") -> Panel:
-    points = Series.around("", names, errors, 2 * np.array(se), style="points", colour=0)
+    points = Series.around("", names, errors, se, style="points", colour=0)
     return Panel.of(f"{title}, ± 2 se", "", unit, Series.guide(names, [0] * len(names)), points)
+
+
+def errors_row(run: dict[str, Any]) -> dict[str, Any]:
+    """An SMC run against the exact values that it holds."""
+    return {
+        "exact log Z": run["exact"],
+        "error": run["log_partition"] - run["exact"],
+        "se": run["se"],
+        "exact KL": run["exact_kl"],
+        "KL error": run["kl"] - run["exact_kl"],
+        "KL se": run["kl_se"],
+        "stages": run["diagnostics"]["stages"],
+    }
 
 
 def scores_panel(title: str, scores: dict[str, Any]) -> Panel:

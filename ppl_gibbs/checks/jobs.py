@@ -1,9 +1,12 @@
-"""The sampling jobs that several suites share."""
+"""The jobs that several suites share."""
 
 from typing import Any
 
 import numpy as np
 
+from ppl_gibbs.comparison.sweeps import over_widths
+from ppl_gibbs.problem.experiment import Experiment
+from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.sampling.api import PreparedModel
 from ppl_gibbs.sampling.nuts import mcse
 from ppl_gibbs.sampling.result import Evidence
@@ -13,6 +16,7 @@ from ppl_gibbs.support.arrays import Array
 REPLICATES = 24
 _PATH_POINTS = 24
 _TRACE_DRAWS = 500
+_LONGER_CHAINS = "Longer chains did not help; reparametrise the model, or rescale the data."
 
 
 def estimate(model: Any, seed: int, route: str = "auto", path: bool = False, **options: Any) -> Evidence:
@@ -26,20 +30,30 @@ def as_record(result: Evidence) -> dict[str, Any]:
     return result.to_dict() | {"path": result.path.iloc[rows].to_dict("list")}
 
 
-def smc_job(problem: Any, seed: int, beta: float | None = None, **options: Any) -> dict[str, Any]:
-    return as_record(estimate(problem.model(beta), seed, **options))
+def beside_exact(result: Evidence, exact: Any, error: float = 0) -> dict[str, Any]:
+    return as_record(result) | {
+        "exact": exact.log_partition,
+        "exact_kl": exact.kl,
+        "exact_error": error,
+    }
 
 
-def nuts_record(run: Any, traces: dict[str, Array]) -> dict[str, Any]:
+def nuts_record(run: Any, first_label: str, fit_label: str) -> dict[str, Any]:
+    """The run's last quantity measures the fit. It is averaged, and traced beside the first."""
+
     def short(draws: Array) -> Array:
         digits = 3 - int(np.floor(np.log10(np.std(draws) or 1)))
         return np.round(draws[:, :_TRACE_DRAWS], digits)
 
-    chains = {"posterior": {name: short(draws) for name, draws in traces.items()}}
+    fit = run.quantities[..., -1]
     return {
         "diagnostics": run.diagnostics,
-        "complaints": run.complaints,
-        "chains": chains | {"energy": short(run.tree["sample_stats"]["energy"].values)},
+        "reasons": run.complaints and [f"{'; '.join(run.complaints)}.", _LONGER_CHAINS],
+        "fit": {"mean": fit.mean(), "se": mcse(fit), "sd": fit.std()},
+        "chains": {
+            "posterior": {first_label: short(run.quantities[..., 0]), fit_label: short(fit)},
+            "energy": short(run.tree["sample_stats"]["energy"].values),
+        },
     }
 
 
@@ -54,5 +68,12 @@ def moment_scores(draws: Array, mean: Array, variance: Array) -> dict[str, Array
     }
 
 
-def mean_with_error(draws: Array) -> dict[str, float]:
-    return {"mean": float(draws.mean()), "se": float(mcse(draws)), "sd": float(draws.std())}
+def covariance_terms(n: int, ridge: float, activation: str, draws: int, seed: int) -> dict[str, Any]:
+    """A row of terms for each draw, at p/n = 0.5, 1 and 2; and the last draw's spectrum at the narrowest."""
+    terms = []
+    for offset in range(draws):
+        features, y = Experiment(2 * n, d=2 * n, activation=activation, seed=seed + offset).sample(n)
+        table = over_widths(Problem(features, y, ridge=ridge, noise_sd=1), [n // 2, n, 2 * n])
+        terms.append(table["covariance_term"])
+    narrowest = features[:, : n // 2]
+    return {"terms": terms, "eigenvalues": np.linalg.eigvalsh(narrowest.T @ narrowest / n)}

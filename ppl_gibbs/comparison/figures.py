@@ -31,8 +31,7 @@ def _ranking_panel(table: pd.DataFrame) -> Panel:
     names = [
         str(name) + ("" if reliable else " (NOT RELIABLE)") for name, reliable in table["reliable"].items()
     ]
-    errors = 2 * table["log_bayes_factor_se"].to_numpy()
-    series = Series.around("", names, table["log_bayes_factor"], errors, style="points")
+    series = Series.around("", names, table["log_bayes_factor"], table["log_bayes_factor_se"], style="points")
     return Panel.of("Against the best model, ± 2 se", "", "log Bayes factor", series)
 
 
@@ -40,7 +39,7 @@ def _curve_panel(curve: pd.DataFrame) -> Panel:
     series = []
     for name, rows in curve.groupby("model", sort=False):
         label = str(name) + ("" if rows["reliable"].all() else " (NOT RELIABLE at some scales)")
-        series.append(Series.around(label, rows["scale"], rows.iloc[:, 2], 2 * rows["se"].to_numpy()))
+        series.append(Series.around(label, rows["scale"], rows.iloc[:, 2], rows["se"]))
     return Panel.of("Evidence against the prior's scale", "scale", "log evidence", *series, xscale="log")
 
 
@@ -81,10 +80,9 @@ def comparison_report(table: pd.DataFrame, curve: pd.DataFrame | None, **context
 def _add_curve(report: Report, table: pd.DataFrame, curve: pd.DataFrame) -> None:
     for name, note in curve[["model", "notes"]].drop_duplicates().to_numpy():
         report.summary += [f"{name}, scaled: {note}"] * (note not in ("", table.at[name, "notes"]))
-    winners, best = curve[curve["rank"] == 1], table.index[0]
-    if flipped := ", ".join(
-        f"{row.model} at {row.scale:g}" for row in winners.itertuples() if row.model != best
-    ):
+    best = table.index[0]
+    winners = curve.query("rank == 1").itertuples()
+    if flipped := ", ".join(f"{row.model} at {row.scale:g}" for row in winners if row.model != best):
         report.summary.append(f"With the priors' scales multiplied, the best model becomes: {flipped}.")
     else:
         report.summary.append(f"{best} leads at every prior scale tried.")

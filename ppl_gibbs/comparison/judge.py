@@ -1,5 +1,7 @@
 """Turning estimates into pass, fail or inconclusive, at a stated rate of false alarms."""
 
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +15,6 @@ FALSE_ALARM_RATE = 1e-3
 """For a whole suite, shared equally between its statistical checks."""
 MCSE_DOF = 50
 """ArviZ's Monte Carlo error is itself an estimate, about as noisy as one from this many values."""
-LONGER_CHAINS = "Longer chains did not help; reparametrise the model, or rescale the data."
 
 
 def _check(name: str, agrees: bool, numbers: tuple[Any, ...], detail: str, doubts: Any) -> Check:
@@ -34,7 +35,7 @@ class Judge:
     def level(self) -> float:
         return FALSE_ALARM_RATE / self.checks
 
-    def threshold(self, dof: float, comparisons: int = 1) -> float:
+    def threshold(self, dof: float = MCSE_DOF, comparisons: int = 1) -> float:
         return float(stats.t.isf(self.level / (2 * comparisons), dof))
 
     def sampled_threshold(self, run: dict[str, Any], comparisons: int = 1) -> float:
@@ -53,32 +54,34 @@ class Judge:
         doubts: Any = (),
     ) -> Check:
         """One number. A standard error above `most_se` is too vague to count as a pass."""
-        doubts = [
-            *doubts,
-            *[f"The standard error {se:.2g} is above {most_se:.2g}; add work."] * (not se <= most_se),
-        ]
+        if not se <= most_se:
+            doubts = [*doubts, f"The standard error {se:.2g} is above {most_se:.2g}; add work."]
         distance = abs(measured - expected)
         detail = f"{distance / se:.1f} standard errors of {se:.2g}; {threshold:.1f} allowed" if se else ""
         agrees = distance <= threshold * se + 1e-12 * abs(expected)
         return _check(name, agrees, (measured, expected, threshold * se), detail, doubts)
 
-    def worst(self, name: str, scores: Any, threshold: float, doubts: Any = ()) -> Check:
-        """Many numbers, each in units of its own standard error."""
+    def worst(self, name: str, scores: Any, doubts: Any, threshold: float | None = None) -> Check:
+        """Many numbers, each in units of its own standard error, which by default is ArviZ's."""
+        threshold = threshold or self.threshold(comparisons=np.size(scores))
         detail = f"the largest of {np.size(scores)} deviations, in standard errors"
         return within(name, float(np.max(np.abs(scores))), 0.0, threshold, detail, doubts)
 
-    def estimate(
-        self, name: str, run: dict[str, Any], quantity: str, expected: float, expected_se: float = 0
-    ) -> Check:
-        """`log_partition` or `kl` from an `Evidence.to_dict()`."""
-        se, most_se = run["se"], 0.11
-        if quantity == "kl":
-            se = run["kl_se"]
-            most_se = 0.2 + 0.02 * np.sqrt(run["diagnostics"]["dimensions"] + run["kl"])
-        se, most_se = np.hypot(se, expected_se), most_se + expected_se
-        return self.near(
-            name, run[quantity], expected, se, self.sampled_threshold(run), most_se, run["reasons"]
-        )
+    def estimate(self, name: str, run: dict[str, Any], expected: float, expected_se: float = 0) -> Check:
+        """log Z from an `Evidence.to_dict()`."""
+        se = np.hypot(run["se"], expected_se)
+        threshold = self.sampled_threshold(run)
+        most_se = 0.11 + expected_se
+        return self.near(name, run["log_partition"], expected, se, threshold, most_se, run["reasons"])
+
+    def against_exact(self, name: str, run: dict[str, Any]) -> Iterator[Check]:
+        """log Z and KL from a run that holds their exact values, and the error of those."""
+        error = run["exact_error"]
+        yield self.estimate(f"{name}: log Z", run, run["exact"], error)
+        se = np.hypot(run["kl_se"], error)
+        threshold = self.sampled_threshold(run)
+        most_se = 0.2 + 0.02 * np.sqrt(run["diagnostics"]["dimensions"] + run["kl"]) + error
+        yield self.near(f"{name}: KL", run["kl"], run["exact_kl"], se, threshold, most_se, run["reasons"])
 
 
 def within(
@@ -89,17 +92,13 @@ def within(
     )
 
 
-def nuts_doubts(run: dict[str, Any]) -> list[str]:
-    return [f"{'; '.join(run['complaints'])}.", LONGER_CHAINS] if run["complaints"] else []
-
-
 def diagnostics_check(name: str, run: dict[str, Any]) -> Check:
     worst = run["diagnostics"]
     detail = (
         f"largest R-hat; ESS {worst['ess_bulk']:.0f} bulk and {worst['ess_tail']:.0f} tail, "
         f"{worst['divergences']:.0f} divergences, BFMI {worst['bfmi']:.2f}"
     )
-    return _check(name, True, (worst["rhat"], 1.0, 0.01), detail, nuts_doubts(run))
+    return _check(name, True, (worst["rhat"], 1.0, 0.01), detail, run["reasons"])
 
 
 def planted(fault: str, checks: list[Check], caught_as: Status = "fail") -> Check:
@@ -113,12 +112,12 @@ def planted(fault: str, checks: list[Check], caught_as: Status = "fail") -> Chec
 
 
 def verdict(checks: list[Check]) -> dict[str, Any]:
-    counts = {status: sum(check.status == status for check in checks) for status in ("fail", "inconclusive")}
-    if not any(counts.values()):
+    counts = Counter(check.status for check in checks)
+    if counts["pass"] == len(checks):
         faults = sum(check.name.startswith("planted") for check in checks)
         caught = f", and all {faults} planted faults were caught" if faults else ""
         return {"ok": True, "verdict": f"All {len(checks) - faults} checks passed{caught}."}
-    failed, inconclusive = counts.values()
+    failed, inconclusive = counts["fail"], counts["inconclusive"]
     return {
         "ok": False,
         "verdict": f"Of {len(checks)} checks, {failed} failed and {inconclusive} were inconclusive.",

@@ -23,6 +23,11 @@ from .specification import Problem
 _NUMBERS_AT_ONCE = 8_000_000
 
 
+def linear_predictor(design: Array, coefficients: Array) -> Array:
+    """η as (draw, row[, class])."""
+    return np.moveaxis(np.tensordot(design, coefficients, (1, 1)), 0, 1)
+
+
 @dataclass(frozen=True)
 class Predictor:
     likelihood: Likelihood
@@ -34,9 +39,8 @@ class Predictor:
     """The fixed parameters that are arrays, but not by row."""
 
     @classmethod
-    def of(cls, problem: Problem, posterior: Any) -> "Predictor":
-        """From the DataTree of the problem's model."""
-        draws = posterior["posterior"].to_dataset()
+    def of(cls, problem: Problem, draws: Any) -> "Predictor":
+        """From the posterior draws of the problem's model."""
         unknowns = [name for name in problem.parameters if name not in problem.fixed_parameters]
         names = ["intercept"] * problem.intercept + ["w"] * bool(problem.p)
         if (
@@ -50,10 +54,6 @@ class Predictor:
         )
         return cls(problem.likelihood, coefficients, {name: flat[name] for name in unknowns}, problem.vectors)
 
-    def _eta(self, design: Array) -> Array:
-        """(draw, row[, class])"""
-        return np.moveaxis(np.tensordot(design, self.coefficients, (1, 1)), 0, 1)
-
     def _by_row(self, fixed: dict[str, Any]) -> dict[str, Array]:
         return {name: value for name, value in fixed.items() if np.ndim(value) and name not in self.vectors}
 
@@ -63,11 +63,8 @@ class Predictor:
         parts = []
         for rows in np.array_split(np.arange(len(design)), 1 + numbers // _NUMBERS_AT_ONCE):
             own = fixed | {name: value[rows] for name, value in self._by_row(fixed).items()}
-            parts.append(
-                logsumexp(
-                    Pointwise(self.likelihood).evaluate(self._eta(design[rows]), y[rows], own, self.drawn), 0
-                )
-            )
+            eta = linear_predictor(design[rows], self.coefficients)
+            parts.append(logsumexp(Pointwise(self.likelihood).evaluate(eta, y[rows], own, self.drawn), 0))
         return np.concatenate(parts) - np.log(len(self.coefficients))
 
     def probabilities(self, design: Array, classes: int, fixed: dict[str, Any]) -> Array:
@@ -87,7 +84,8 @@ class Predictor:
         table = np.empty((len(design), 3))
         for row in range(len(design)):
             own = [np.full(count, values[row]) for values in by_row.values()]
-            draws, means = simulate(seed, self._eta(design[[row]]), *self.drawn.values(), *own)
+            eta = linear_predictor(design[[row]], self.coefficients)
+            draws, means = simulate(seed, eta, *self.drawn.values(), *own)
             table[row] = means.mean(), *np.quantile(draws, shares, method="inverted_cdf")
         return pd.DataFrame(table, columns=["mean", "lower", "upper"])
 

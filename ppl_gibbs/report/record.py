@@ -98,9 +98,11 @@ class Series(BaseModel):
         return cls(label=label, x=x, y=y, style="dashed", colour=-1)
 
     @classmethod
-    def around(cls, label: str, x: Any, y: Any, error: Any, **options: Any) -> "Series":
+    def around(cls, label: str, x: Any, y: Any, se: Any, **options: Any) -> "Series":
+        """With a band, or bars, of two standard errors."""
         y = np.asarray(y, float)
-        return cls(label=label, x=x, y=y, low=y - error, high=y + np.asarray(error), **options)
+        error = 2 * np.asarray(se)
+        return cls(label=label, x=x, y=y, low=y - error, high=y + error, **options)
 
 
 class Grid(BaseModel):

@@ -1,11 +1,14 @@
 """Pictures of one evidence, and the report of the `evidence` command."""
 
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table, strict
 from ppl_gibbs.report.text import with_error
+
+from .labels import by_coordinate
 
 _MOST_SUMMARY_ROWS = 40
 
@@ -15,13 +18,13 @@ def panels(result: Any) -> list[Panel]:
     runs = result.diagnostics["replicates"]
     path = result.path
     doubt = "" if result.reliable else " (NOT RELIABLE)"
-    pooled = Series.around("pooled ± 2 se", [0.5, len(runs) + 0.5], [result.log_partition] * 2, 2 * result.se)
+    pooled = Series.around("pooled ± 2 se", [0.5, len(runs) + 0.5], [result.log_partition] * 2, result.se)
     each = Series(label="replicates", x=np.arange(1, len(runs) + 1), y=runs, style="points")
     replicates = Panel.of(f"Independent runs{doubt}", "replicate", "log Z (nats)", pooled, each)
     if path is None:
         return [replicates]
-    log_z = Series.around("log Z", path["beta"], path["log_partition"], 2 * path["se"].to_numpy())
-    kl = Series.around("KL", path["beta"], path["kl"], 2 * path["kl_se"].to_numpy())
+    log_z = Series.around("log Z", path["beta"], path["log_partition"], path["se"])
+    kl = Series.around("KL", path["beta"], path["kl"], path["kl_se"])
     return [replicates, Panel.of(f"From the prior{doubt}", "β", "nats", log_z, kl, xscale="log")]
 
 
@@ -64,17 +67,9 @@ def evidence_report(result: Any, model: str, known: tuple[float, float] | None, 
 
 
 def _posterior(result: Any) -> Section:
-    rows: list[list[Any]] = []
-    for name, draws in result.posterior["posterior"].data_vars.items():
-        for index in list(np.ndindex(draws.shape[2:]))[: _MOST_SUMMARY_ROWS - len(rows)]:
-            values = draws.values[(..., *index)].astype(float)
-            rows.append(
-                [
-                    f"{name}{list(index) or ''}",
-                    values.mean(),
-                    values.std(),
-                    *np.quantile(values, [0.05, 0.95]),
-                ]
-            )
+    rows = []
+    for label, draws in islice(by_coordinate(result.posterior["posterior"]), _MOST_SUMMARY_ROWS):
+        values = draws.astype(float)
+        rows.append([label, values.mean(), values.std(), *np.quantile(values, [0.05, 0.95])])
     table = Table(columns=["parameter", "mean", "sd", "5%", "95%"], rows=rows)
     return Section.of("The posterior", f"Up to {_MOST_SUMMARY_ROWS} quantities, from SMC's draws.", table)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -46,3 +47,10 @@ def _labels(content: bytes) -> pd.Index:
 
 def index_of(labels: list[object]) -> pd.Index:
     return pd.Index(labels, tupleize_cols=False)
+
+
+def by_coordinate(posterior: Any) -> Iterator[tuple[str, Any]]:
+    """A label such as "w[0]", and (chain, draw), for each element of each variable."""
+    for name, draws in posterior.data_vars.items():
+        for index in np.ndindex(draws.shape[2:]):
+            yield f"{name}{list(index) or ''}", draws.values[..., *index]

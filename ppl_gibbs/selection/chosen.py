@@ -138,7 +138,7 @@ class ChosenModel:
         """Sample `model()` and hold its evidence against the one that the search found."""
         name = "the chosen model's evidence, sampled afresh"
         run = selection.sampled.evidence(self.model(), seed=seed)
-        return Judge(1).estimate(name, run.to_dict(), "log_partition", self.draw_log_evidence, self.draw_se)
+        return Judge(1).estimate(name, run.to_dict(), self.draw_log_evidence, self.draw_se)
 
     def save(self, path: str | Path) -> None:
         """Write a netCDF file that `pg.load` reads. It holds the encoded training rows."""

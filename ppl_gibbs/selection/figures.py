@@ -146,7 +146,7 @@ def _criteria_panels(ranking: pd.DataFrame, best: ChosenModel) -> list[Panel]:
         series = []
         for colour, activation in enumerate(ACTIVATIONS):
             rows = wide[(wide["activation"] == activation) & wide[key].notna()]
-            errors = 2 * rows["se"].to_numpy() / n * (key == "bic_plus")
+            errors = rows["se"] / n * (key == "bic_plus")
             if len(rows):
                 series += [
                     Series.around(activation, rows["width"], rows[key], errors, colour=colour),
@@ -194,11 +194,11 @@ def _calibration(best: ChosenModel, some: Any) -> tuple[Any, ...]:
     y = best.arrays["y"][some]
     said = best.predict_encoded(best.arrays["inputs"][some]).iloc[:, 1:].to_numpy()
     seen = y[:, None] == np.arange(said.shape[1])
-    bins = pd.DataFrame({"said": said.ravel(), "seen": seen.ravel()}).groupby(
-        np.minimum(said.ravel() // 0.1, 9)
-    )
-    errors = 2 * np.sqrt(bins["said"].mean() * (1 - bins["said"].mean()) / bins.size()).to_numpy()
-    points = Series.around("", bins["said"].mean(), bins["seen"].mean(), errors, style="points", colour=0)
+    tenths = np.minimum(said.ravel() // 0.1, 9)
+    bins = pd.DataFrame({"said": said.ravel(), "seen": seen.ravel()}).groupby(tenths)
+    predicted = bins["said"].mean()
+    errors = np.sqrt(predicted * (1 - predicted) / bins.size())
+    points = Series.around("", predicted, bins["seen"].mean(), errors, style="points", colour=0)
     text = (
         f"The likeliest class is right in {np.mean(said.argmax(axis=1) == y):.0%} of the rows. {_IN_SAMPLE}"
     )

@@ -101,7 +101,7 @@ def screen_job(
 def sample_job(candidate: Candidate, inputs: Array, seed: int, **data: Any) -> dict[str, Any]:
     problem = problem_of(features_of(candidate, inputs, seed), **data)
     result = evidence(problem.model(), seed=seed, target_se=0.3)
-    predictor = Predictor.of(problem, result.posterior)
+    predictor = Predictor.of(problem, result.posterior["posterior"])
     kept = slice(None, None, max(len(predictor.coefficients) // _KEPT_DRAWS, 1))
     return {name: getattr(result, name) for name in ("log_evidence", "se", "fit", "reasons")} | {
         "coefficients": predictor.coefficients[kept].round(7),

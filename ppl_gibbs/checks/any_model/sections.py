@@ -1,7 +1,5 @@
 """The report's sections on one model."""
 
-import numpy as np
-
 from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table
 
 from ..figures import chains_figure, scores_panel
@@ -19,9 +17,7 @@ def show(suite: ModelSuite, report: Report) -> None:
     table = Table(columns=["route", "log Z", "se", "KL", "KL se", "reliable"], rows=rows)
     path = tempered["path"]
     routes, values, errors = table.select("route", "log Z", "se")
-    by_route = Panel.of(
-        "log Z ± 2 se", "", "nats", Series.around("", routes, values, 2 * np.array(errors), style="points")
-    )
+    by_route = Panel.of("log Z ± 2 se", "", "nats", Series.around("", routes, values, errors, style="points"))
     curves = [
         Series(label=label, x=path["beta"], y=path[key])
         for label, key in [("log Z", "log_partition"), ("KL", "kl")]

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ppl_gibbs.comparison.judge import MCSE_DOF, diagnostics_check, nuts_doubts
+from ppl_gibbs.comparison.judge import diagnostics_check
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.report.record import Check
 from ppl_gibbs.sampling.from_pymc.graph import snapshot
@@ -40,28 +40,24 @@ class ModelSuite(Suite):
         nuts, default, tempered = self.results.values()
         yield diagnostics_check("NUTS: diagnostics", nuts)
         both = default | {"reasons": default["reasons"] + tempered["reasons"]}
-        expected = tempered["log_partition"]
         yield judge.estimate(
-            "the two SMC routes agree: log Z", both, "log_partition", expected, tempered["se"]
+            "the two SMC routes agree: log Z", both, tempered["log_partition"], tempered["se"]
         )
         for name in _ROUTES:
             run = self.results[name]
             fit = nuts["fit"]
             scores = self.quantile_scores(name)
             if self.known:
-                yield judge.estimate(f"{name} against the known answer", run, "log_partition", *self.known)
+                yield judge.estimate(f"{name} against the known answer", run, *self.known)
             name = f"{name} against NUTS"
-            doubts = [*run["reasons"], *nuts_doubts(nuts)]
-            numbers = (
-                run["fit"],
-                fit["mean"],
-                np.hypot(run["fit_se"], fit["se"]),
-                judge.sampled_threshold(run),
+            doubts = run["reasons"] + nuts["reasons"]
+            se = np.hypot(run["fit_se"], fit["se"])
+            threshold = judge.sampled_threshold(run)
+            most_se = fit["sd"] / 8 + 1e-9
+            yield judge.near(
+                f"{name}: mean log likelihood", run["fit"], fit["mean"], se, threshold, most_se, doubts
             )
-            yield judge.near(f"{name}: mean log likelihood", *numbers, fit["sd"] / 8 + 1e-9, doubts)
-            yield judge.worst(
-                f"{name}: posterior quantiles", scores, judge.threshold(MCSE_DOF, scores.size), doubts
-            )
+            yield judge.worst(f"{name}: posterior quantiles", scores, doubts)
 
     def quantile_scores(self, route: str) -> Array:
         """Quantiles, unlike means, have a Monte Carlo error under any tails."""
@@ -76,6 +72,5 @@ class ModelSuite(Suite):
             )
         ]
         effective = min(nuts["diagnostics"]["ess_bulk"], nuts["diagnostics"]["ess_tail"])
-        return (np.transpose(columns) - levels) / np.sqrt(
-            levels * (1 - levels) * (1 / effective + _SMC_REDUNDANCY / smc["draws"])
-        )
+        variance = levels * (1 - levels) * (1 / effective + _SMC_REDUNDANCY / smc["draws"])
+        return (np.transpose(columns) - levels) / np.sqrt(variance)

@@ -10,23 +10,18 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from ppl_gibbs.analytic import limits
 from ppl_gibbs.analytic.gibbs import GibbsPosterior
-from ppl_gibbs.comparison.sweeps import over_widths
-from ppl_gibbs.problem.experiment import Experiment
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.sampling.nuts import reparametrised, run_nuts
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.process import ignoring_warnings
 
-from ..jobs import as_record, estimate, mean_with_error, moment_scores, nuts_record
+from ..jobs import beside_exact, estimate, moment_scores, nuts_record
 
 _MOST_COORDINATES = 1000
 _UNTOUCHED = 100
 FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped constant", "a wrong noise variance")
-RATIOS = (0.5, 1.0, 2.0)
-DRAWS_BY_SIZE = {50: 200, 100: 120, 200: 80, 400: 50, 800: 30}
 
 
 def faulty_model(problem: Problem, beta: float, fault: str | None) -> Any:
@@ -43,8 +38,9 @@ def faulty_model(problem: Problem, beta: float, fault: str | None) -> Any:
     return model
 
 
-def planted_smc(problem: Problem, beta: float, fault: str, seed: int) -> dict[str, Any]:
-    return as_record(estimate(faulty_model(problem, beta, fault), seed, "fitted"))
+def smc(problem: Problem, beta: float, seed: int, fault: str | None = None, **options: Any) -> dict[str, Any]:
+    result = estimate(faulty_model(problem, beta, fault), seed, **options)
+    return beside_exact(result, GibbsPosterior(problem, beta))
 
 
 def nuts(
@@ -56,14 +52,14 @@ def nuts(
     model = faulty_model(problem, beta, fault)
     first = int(problem.intercept)
     conjugate = problem.conjugate
-    right = problem.conjugate.spectrum.right
+    right = conjugate.spectrum.right
     shrinkage = 1 / np.sqrt(1 + conjugate.spectrum.squares * beta / (problem.n * conjugate.penalty))
 
     def coefficients(z: Any, dot: Any = np.dot) -> Any:
-        is_tall = exact.p <= problem.n
-        deviation = (
-            dot(z * shrinkage, right.T) if is_tall else z + dot(dot(z, right) * (shrinkage - 1), right.T)
-        )
+        if exact.p <= problem.n:
+            deviation = dot(z * shrinkage, right.T)
+        else:
+            deviation = z + dot(dot(z, right) * (shrinkage - 1), right.T)
         return exact.mean + problem.prior_sd * conjugate.stretch * deviation
 
     def values(z: Any) -> dict[str, Any]:
@@ -81,31 +77,19 @@ def nuts(
             draws = np.stack([coefficients(chain) for chain in posterior["z"].values])
         else:
             draws = np.dstack([posterior[name].values for name in ("intercept", "w") if name in posterior])
-        risk = np.stack(
-            [np.concatenate([exact.risk(part) for part in np.array_split(chain, 8)]) for chain in draws]
-        )
+        # In parts, as the residuals of a whole chain could fill the memory.
+        parts = [part for chain in draws for part in np.array_split(chain, 8)]
+        risk = np.concatenate([*map(exact.risk, parts)]).reshape(draws.shape[:2])
         return np.dstack([draws[..., checked], draws @ untouched.T, risk])
 
     run = run_nuts(reparametrised(model, exact.p, values) if whiten else model, seed, quantities, **fixed)
-    weights, projections, risk = np.split(run.quantities, [len(checked), -1], axis=2)
+    weights, projections, _ = np.split(run.quantities, [len(checked), -1], axis=2)
     scores = moment_scores(weights, exact.mean[checked], exact.variance[checked])
     if len(untouched):
-        scores["untouched"] = np.concatenate(
-            list(moment_scores(projections, np.zeros(1), problem.prior_sd**2).values())
-        )
+        of_prior = moment_scores(projections, np.zeros(1), problem.prior_sd**2)
+        scores["untouched"] = np.concatenate([*of_prior.values()])
     label = f"w[{checked[0] - first}]" if checked[0] >= first else "intercept"
-    record = nuts_record(run, {label: weights[..., 0], "risk": risk[..., 0]})
-    return record | {"scores": scores, "risk": mean_with_error(risk[..., 0]), "whitened": whiten}
-
-
-def covariance_errors(n: int, ridge: float, seed: int) -> Array:
-    """The finite-n covariance term minus Theorem 1's limit, a row for each draw and a column for each p/n."""
-    errors = []
-    for draw in range(DRAWS_BY_SIZE[n]):
-        features, y = Experiment(2 * n, d=2 * n, activation="quadratic", seed=seed + draw).sample(n)
-        table = over_widths(Problem(features, y, ridge=ridge, noise_sd=1), [int(r * n) for r in RATIOS])
-        errors.append(table["covariance_term"].to_numpy() - limits.theorem_1(RATIOS, ridge).covariance_term)
-    return np.array(errors)
+    return nuts_record(run, label, "risk") | {"scores": scores, "whitened": whiten}
 
 
 @contextmanager

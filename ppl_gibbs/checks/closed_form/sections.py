@@ -1,14 +1,12 @@
 """The report's sections on the closed form."""
 
 import numpy as np
+from scipy import stats
 
-from ppl_gibbs.analytic import limits
-from ppl_gibbs.analytic.gibbs import GibbsPosterior
 from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table
 
-from ..figures import chains_figure, errors_panel, faults_section, scores_panel
-from .jobs import RATIOS
-from .suite import PATH_COLUMNS, SLOPE_ALLOWANCE, ClosedFormSuite, DefaultSuite
+from ..figures import chains_figure, errors_panel, errors_row, faults_section, scores_panel
+from .suite import PATH_COLUMNS, RATIOS, SLOPE_ALLOWANCE, ClosedFormSuite, DefaultSuite
 
 
 def show(suite: ClosedFormSuite, report: Report) -> None:
@@ -38,12 +36,14 @@ def _evidence(suite: ClosedFormSuite) -> Section:
     rows = []
     for name, (problem, beta) in suite.smc_runs.items():
         run = suite.results[name]
-        exact = GibbsPosterior(problem, beta)
         rows.append(
-            {"run": name.removeprefix("SMC").lstrip(", "), "p": problem.p, "β": f"{beta:g}"}
-            | {"exact log Z": exact.log_partition, "error": run["log_partition"] - exact.log_partition}
-            | {"se": run["se"], "exact KL": exact.kl, "KL error": run["kl"] - exact.kl, "KL se": run["kl_se"]}
-            | {key: run["diagnostics"][key] for key in ("stages", "resamplings")}
+            {
+                "run": name.removeprefix("SMC").lstrip(", "),
+                "p": problem.p,
+                "β": f"{beta:g}",
+                **errors_row(run),
+                "resamplings": run["diagnostics"]["resamplings"],
+            }
         )
     table = Table.from_rows(rows)
     log_z = errors_panel("log Z", *table.select("run", "error", "se"))
@@ -70,13 +70,13 @@ def _posterior(suite: ClosedFormSuite) -> Section:
     for p, run in runs.items():
         worst = run["diagnostics"]
         rows.append(
-            {"p": p, "model": "whitened" if run["whitened"] else "plain", "draws": worst["draws"]}
-            | {
+            {
+                "p": p,
+                "model": "whitened" if run["whitened"] else "plain",
+                "draws": worst["draws"],
                 "R-hat": worst["rhat"],
                 "bulk ESS": round(worst["ess_bulk"]),
                 "tail ESS": round(worst["ess_tail"]),
-            }
-            | {
                 "divergences": worst["divergences"],
                 "BFMI": worst["bfmi"],
                 "steps a draw": worst["steps_per_draw"],
@@ -98,7 +98,7 @@ def _path(suite: ClosedFormSuite) -> Section:
     table = {"β": path["beta"]}
     for title, sampled, closed, se in PATH_COLUMNS:
         curve = Series(label="exact", x=path["beta"], y=exact[closed])
-        points = Series.around("SMC", path["beta"], path[sampled], 2 * path[se], style="points")
+        points = Series.around("SMC", path["beta"], path[sampled], path[se], style="points")
         scale = "log" if sampled == "risk" and exact[closed].min() > 0 else "linear"
         unit = "nats per observation" if sampled == "risk" else "nats"
         panels.append(Panel.of(title, "β", unit, curve, points, xscale="log", yscale=scale))
@@ -149,13 +149,10 @@ def _theorem_1(suite: DefaultSuite, slope: float) -> Section:
         Series(label=f"p/n = {r:g}", x=sizes, y=np.sqrt(squares[:, i]), style="points")
         for i, r in enumerate(RATIOS)
     ]
-    series.append(
-        Series.guide(sizes, np.exp(np.log(sizes * np.sqrt(squares.mean(axis=1))).mean()) / sizes, "1/n")
-    )
+    height = stats.gmean(sizes * np.sqrt(squares.mean(axis=1)))
+    series.append(Series.guide(sizes, height / sizes, "1/n"))
     panel = Panel.of("", "n", "root mean square error", *series, xscale="log", yscale="log")
-    values = ", ".join(
-        f"{value:.4g}" for value in limits.theorem_1(RATIOS, suite.settings["ridge"]).covariance_term
-    )
+    values = ", ".join(f"{value:.4g}" for value in suite.limit)
     rows = [[n, len(draws), *(n * draws.mean(axis=0))] for n, draws in errors.items()]
     return Section.of(
         "Theorem 1",

@@ -7,7 +7,7 @@ import numpy as np
 from ppl_gibbs.analytic.quadrature import quadrature
 from ppl_gibbs.problem.likelihoods import Likelihood
 from ppl_gibbs.problem.pointwise import Pointwise
-from ppl_gibbs.problem.prediction import Predictor
+from ppl_gibbs.problem.prediction import Predictor, linear_predictor
 from ppl_gibbs.problem.priors import is_prior
 from ppl_gibbs.problem.pymc_model import typical
 from ppl_gibbs.problem.specification import Problem
@@ -15,7 +15,7 @@ from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.sampling.nuts import run_nuts
 from ppl_gibbs.support.arrays import Array
 
-from ..jobs import as_record, estimate, mean_with_error, moment_scores, nuts_record
+from ..jobs import beside_exact, estimate, moment_scores, nuts_record
 
 PRIOR_SD, LATENT_SD, _INTERCEPT_SD, _CLASSES = 0.3, 1.5, 1.0, 3
 _TYPICAL = {"noise_sd": 0.5, "trials": 8, "dispersion": 3.0}
@@ -37,38 +37,44 @@ def simulated(
     per_class = (_CLASSES,) if likelihood.per_class else ()
     weights = rng.normal(0, PRIOR_SD, (features.shape[1], *per_class))
     eta = features @ weights + intercept * rng.normal(0, _INTERCEPT_SD)
-    options: dict[str, Any] = {"classes": range(_CLASSES)} if per_class else {}
-    options |= {"prior_sd": PRIOR_SD, "intercept": intercept, "intercept_sd": _INTERCEPT_SD}
-    return Problem(
-        features, Pointwise(likelihood).draw(eta, rng, **parameters), likelihood, **options, **parameters
-    ), weights
+    problem = Problem(
+        features,
+        Pointwise(likelihood).draw(eta, rng, **parameters),
+        likelihood,
+        prior_sd=PRIOR_SD,
+        intercept=intercept,
+        intercept_sd=_INTERCEPT_SD,
+        classes=range(_CLASSES) if per_class else None,
+        **parameters,
+    )
+    return problem, weights
 
 
 def smc(problem: Problem, seed: int, fault: str | None = None) -> dict[str, Any]:
     exact = quadrature(problem)
     prior_sd = problem.prior_sd / np.sqrt(2 if fault == FAULTS[1] else 1)
     faulty = problem.changed(prior_sd=prior_sd, intercept=problem.intercept and fault != FAULTS[2])
-    record = as_record(estimate(faulty.model(1.1 * problem.n if fault == FAULTS[0] else None), seed))
-    return record | {"exact": exact.log_partition, "exact_kl": exact.kl, "grid_error": exact.error}
+    beta = 1.1 * problem.n if fault == FAULTS[0] else None
+    return beside_exact(estimate(faulty.model(beta), seed), exact, exact.error)
+
+
+def _latents_and_fit(problem: Problem, coefficients: Array) -> tuple[Array, Array]:
+    """For each draw of the coefficients, η and the log likelihood."""
+    eta = linear_predictor(problem.design(problem.features), coefficients)
+    fit = Pointwise(problem.likelihood).evaluate(eta, problem.responses, problem.parameters)
+    return eta, fit.sum(axis=1)
 
 
 def nuts(problem: Problem, seed: int) -> dict[str, Any]:
     exact = quadrature(problem)
 
     def quantities(posterior: Any) -> Array:
-        eta = np.moveaxis(np.tensordot(problem.features, posterior["w"].values, (1, 2)), 0, 2)
-        eta = eta + posterior["intercept"].values[..., None] if problem.intercept else eta
-        fit = Pointwise(problem.likelihood).evaluate(
-            np.concatenate(eta), problem.responses, problem.parameters
-        )
-        fit = fit.sum(axis=1).reshape(eta.shape[:2])
-        return np.dstack([eta.reshape(*eta.shape[:2], -1), fit])
+        eta, fit = _latents_and_fit(problem, Predictor.of(problem, posterior).coefficients)
+        return np.column_stack([eta.reshape(len(eta), -1), fit]).reshape(*posterior["w"].shape[:2], -1)
 
     run = run_nuts(problem.model(), seed, quantities)
-    eta, fit = run.quantities[..., :-1], run.quantities[..., -1]
-    scores = moment_scores(eta, exact.mean.ravel(), exact.variance.ravel())
-    record = nuts_record(run, {"η[0]": eta[..., 0], "log likelihood": fit})
-    return record | {"scores": scores, "fit": mean_with_error(fit)}
+    scores = moment_scores(run.quantities[..., :-1], exact.mean.ravel(), exact.variance.ravel())
+    return nuts_record(run, "η[0]", "log likelihood") | {"scores": scores}
 
 
 def calibration(pointwise: Pointwise, simulations: int, seed: int, prior_factor: float = 1) -> list[Array]:
@@ -79,10 +85,11 @@ def calibration(pointwise: Pointwise, simulations: int, seed: int, prior_factor:
         problem, truth = simulated(pointwise.likelihood, features, False, rng)
         problem.prior_sd *= prior_factor
         result = evidence(problem.model(), seed=seed + index, route="fitted")
-        draws = np.concatenate([truth[None], Predictor.of(problem, result.posterior).coefficients[::8]])
-        eta = np.moveaxis(np.tensordot(problem.features, draws, (1, 1)), 0, 1)
-        fit = pointwise.evaluate(eta, problem.responses, problem.parameters)
+        draws = np.concatenate(
+            [truth[None], Predictor.of(problem, result.posterior["posterior"]).coefficients[::8]]
+        )
+        _, fit = _latents_and_fit(problem, draws)
         flat = draws.reshape(len(draws), -1)
-        statistics = np.column_stack([flat[:, 0], np.sum(flat**2, axis=1), fit.sum(axis=1)])
+        statistics = np.column_stack([flat[:, 0], np.sum(flat**2, axis=1), fit])
         ranks.append((np.sum(statistics[1:] < statistics[0], axis=0) + rng.random(3)) / len(draws))
     return ranks

@@ -4,7 +4,7 @@ import numpy as np
 
 from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table
 
-from ..figures import chains_figure, errors_panel, faults_section, scores_panel
+from ..figures import chains_figure, errors_panel, errors_row, faults_section, scores_panel
 from .jobs import CALIBRATION_SHAPE
 from .suite import LikelihoodSuite
 
@@ -18,13 +18,8 @@ def show(suite: LikelihoodSuite, report: Report) -> None:
 
 
 def _evidence(suite: LikelihoodSuite) -> Section:
-    rows, panels = [], []
-    for name, run in suite.runs("SMC, ").items():
-        rows.append(
-            {"likelihood": name, "exact log Z": run["exact"], "error": run["log_partition"] - run["exact"]}
-            | {"se": run["se"], "exact KL": run["exact_kl"], "KL error": run["kl"] - run["exact_kl"]}
-            | {"KL se": run["kl_se"], "stages": run["diagnostics"]["stages"]}
-        )
+    rows = [{"likelihood": name} | errors_row(run) for name, run in suite.runs("SMC, ").items()]
+    panels = []
     for title, is_shared in [("Independent latents", False), ("With a shared latent", True)]:
         if part := [row for row in rows if ("shared" in row["likelihood"]) == is_shared]:
             names, errors, se = Table.from_rows(part).select("likelihood", "error", "se")

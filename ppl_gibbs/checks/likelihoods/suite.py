@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from ppl_gibbs.analytic.quadrature import orthogonal_features
-from ppl_gibbs.comparison.judge import MCSE_DOF, diagnostics_check, nuts_doubts, planted, within
+from ppl_gibbs.comparison.judge import diagnostics_check, planted, within
 from ppl_gibbs.errors import InputError
 from ppl_gibbs.jobs.runner import seed_for
 from ppl_gibbs.problem.likelihoods import BUILT_IN, resolve
@@ -39,7 +39,7 @@ class LikelihoodSuite(Suite):
         n, p, problems = self.settings["n"], self.settings["p"], {}
         for likelihood in self.likelihoods:
             name = likelihood.name
-            rng = np.random.default_rng(seed_for(self.seed, likelihood.name))
+            rng = np.random.default_rng(seed_for(self.seed, name))
             # Each class has its own latents, so a quarter of the rows makes a problem of similar size.
             rows = n // 4 if likelihood.per_class else n
             features = orthogonal_features(rows, p, jobs.LATENT_SD / jobs.PRIOR_SD, rng)
@@ -61,42 +61,32 @@ class LikelihoodSuite(Suite):
 
     def assess(self) -> Iterator[Check]:
         for name, run in self.runs("SMC, ").items():
-            yield from self._smc_checks(f"SMC, {name}", run)
+            yield from self.judge.against_exact(f"SMC, {name}", run)
         for name, run in self.runs("NUTS, ").items():
             yield from self._nuts_checks(name, run, self.smc_beside_nuts(name))
         ranks = self.runs("calibration, ")
         faults = self.runs("planted, ")
-        yield from (self._uniformity(f"calibration, {name}", own) for name, own in ranks.items())
+        for name, own in ranks.items():
+            yield self._uniformity(f"calibration, {name}", own)
         if len(ranks) > 1:
             yield self._uniformity(
                 "calibration, all likelihoods pooled", np.concatenate(list(ranks.values()))
             )
-        yield from (
-            planted(fault, [*self._smc_checks("SMC", faults[fault])])
-            for fault in jobs.FAULTS
-            if fault in faults
-        )
+        for fault in jobs.FAULTS:
+            if fault in faults:
+                yield planted(fault, [*self.judge.against_exact("SMC", faults[fault])])
         if ranks:
             yield planted(
                 "a prior three times too narrow", [self._uniformity("calibration", faults["calibration"])]
             )
 
-    def _smc_checks(self, name: str, run: dict[str, Any]) -> Iterator[Check]:
-        yield self.judge.estimate(f"{name}: log Z", run, "log_partition", run["exact"], run["grid_error"])
-        yield self.judge.estimate(f"{name}: KL", run, "kl", run["exact_kl"], run["grid_error"])
-
     def _nuts_checks(self, name: str, run: dict[str, Any], smc: dict[str, Any]) -> Iterator[Check]:
         judge = self.judge
-        doubts = nuts_doubts(run)
+        doubts = run["reasons"]
         fit = run["fit"]
         scores = np.hstack([*run["scores"].values()])
         yield diagnostics_check(f"NUTS, {name}: diagnostics", run)
-        yield judge.worst(
-            f"NUTS, {name}: latent means and variances",
-            scores,
-            judge.threshold(MCSE_DOF, len(scores)),
-            doubts,
-        )
+        yield judge.worst(f"NUTS, {name}: latent means and variances", scores, doubts)
         name = f"NUTS against SMC, {name}: mean log likelihood"
         se = np.hypot(fit["se"], smc["fit_se"])
         yield judge.near(

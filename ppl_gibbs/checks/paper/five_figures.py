@@ -1,8 +1,10 @@
 """The paper's five figures, and the width that each criterion picks."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ppl_gibbs.analytic import limits
 from ppl_gibbs.problem.features import moments
@@ -17,8 +19,12 @@ _SLUGS = {LINEAR: "linear", UNIT: "unit", PRIOR: "prior"}
 
 def band(label: str, x: Any, summary: dict[str, Any], at: Any = slice(None), **options: Any) -> Series:
     return Series.around(
-        label, np.array(x)[at], np.array(summary["mean"])[at], 2 * np.array(summary["se"])[at], **options
+        label, np.array(x)[at], np.array(summary["mean"])[at], np.array(summary["se"])[at], **options
     )
+
+
+def bands(x: Any, curves: dict[str, Any], at: Any = slice(None), **labels: str) -> list[Series]:
+    return [band(label, x, curves[key], at, colour=i) for i, (key, label) in enumerate(labels.items())]
 
 
 def sections(suite: PaperSuite) -> list[Section]:
@@ -48,32 +54,30 @@ def _pair(suite: PaperSuite, name: str, slug: str, number: int) -> list[Figure]:
     curves, p = run["curves"], np.arange(1, paper.widest + 1)
     shown = (p % max(paper.widest // 150, 1) == 0) | (np.abs(p - paper.n) < 6) | (p == 1)
 
-    def bands(**labels: str) -> list[Series]:
-        return [band(label, p, curves[key], shown, colour=i) for i, (key, label) in enumerate(labels.items())]
+    shown_bands = partial(bands, p, curves, shown)
 
     def figure(number: int, what: str, panels: dict[str, list[Series]]) -> Figure:
         drawn = []
         for title, series in panels.items():
-            scale = (
-                "log"
-                if all(value > 0 for one in series for value in one.y if value is not None)
-                else "symlog"
-            )
+            is_positive = all(value > 0 for one in series for value in one.y if value is not None)
+            scale = "log" if is_positive else "symlog"
             drawn.append(Panel.of(title, "width p", "nats per observation", *series, yscale=scale))
         return Figure.of(f"figure-{number}-{slug}", f"Figure {number}, {name}: {what}.", *drawn)
 
     tests = {"test_loss": "test, posterior mean", "test_risk": "test, Gibbs"}
-    losses = bands(**tests, train_loss="train, posterior mean", expected_risk="train, Gibbs")
+    losses = shown_bands(**tests, train_loss="train, posterior mean", expected_risk="train, Gibbs")
     losses.append(
         band("test, real draws", setups.marked_widths(paper), run["drawn"], style="points", colour=1)
     )
-    criteria = bands(**CRITERIA)
+    criteria = shown_bands(**CRITERIA)
     criteria[1].style = "dashed"  # The asymptotic curve would hide the exact one.
     for colour, (key, choices) in enumerate(run["choices"].items()):
         choice = int(np.median(choices))
         criteria.append(Series(x=[choice], y=[curves[key]["mean"][choice - 1]], style="star", colour=colour))
-    gap = bands(penalty="KL / n", gap="generalisation gap, Gibbs")
-    terms = bands(bic_plus="BIC⁺", expected_risk="loss", l2_term="ℓ₂ term", covariance_term="covariance term")
+    gap = shown_bands(penalty="KL / n", gap="generalisation gap, Gibbs")
+    terms = shown_bands(
+        bic_plus="BIC⁺", expected_risk="loss", l2_term="ℓ₂ term", covariance_term="covariance term"
+    )
     second = {"Penalty and gap": gap, "The terms of BIC⁺": terms}
     return [
         figure(number, "log losses, and the criteria", {"Log loss": losses, "Criteria": criteria}),
@@ -84,7 +88,7 @@ def _pair(suite: PaperSuite, name: str, slug: str, number: int) -> list[Figure]:
 def _choices(suite: PaperSuite) -> Section:
     paper = suite.paper
     sampled = suite.results["sampled evidences"]
-    teachers = setups.teachers(suite.paper)
+    teachers = setups.teachers(paper)
     medians = [
         [name, *(int(np.median(suite.results[name]["choices"][key])) for key in CRITERIA)]
         for name in teachers
@@ -94,12 +98,14 @@ def _choices(suite: PaperSuite) -> Section:
         for name in teachers
         if not name.startswith(LINEAR)
     ]
-    values, errors = (
-        np.array([run[key] for run in sampled["runs"]]) / paper.n for key in ("log_partition", "se")
-    )
+    runs = pd.DataFrame(sampled["runs"])
     exact = Series(label="exact", x=np.arange(1, paper.widest + 1), y=-np.array(sampled["exact"]) / paper.n)
     points = Series.around(
-        "SMC on the PyMC model", setups.marked_widths(paper), -values, 2 * errors, style="points"
+        "SMC on the PyMC model",
+        setups.marked_widths(paper),
+        -runs["log_partition"] / paper.n,
+        runs["se"] / paper.n,
+        style="points",
     )
     panel = Panel.of("", "width p", "BIC⁺ (nats per observation)", exact, points)
     columns = ["setting", *CRITERIA.values()]
@@ -120,10 +126,8 @@ def _spectra(suite: PaperSuite) -> Section:
     theorem = limits.theorem_1(setups.RATIOS, suite.paper.ridge).covariance_term
     for activation in setups.LARGE_ACTIVATIONS:
         terms, limit = suite.against_lemma_3(activation)
-        numbers = np.column_stack(
-            [setups.RATIOS, terms.mean(axis=0), limit, (terms - limit).mean(axis=0), theorem]
-        )
-        rows += [[activation, *row] for row in numbers]
+        columns = setups.RATIOS, terms.mean(axis=0), limit, (terms - limit).mean(axis=0), theorem
+        rows += [[activation, *row] for row in np.transpose(columns)]
     curves, spectra = (
         [panel(suite, name) for name in setups.FIGURE_ACTIVATIONS] for panel in (_figure_3, _spectrum)
     )
@@ -149,7 +153,7 @@ def _spectra(suite: PaperSuite) -> Section:
 
 def _figure_3(suite: PaperSuite, activation: str) -> Panel:
     paper = suite.paper
-    p = np.arange(1, suite.paper.widest + 1)
+    p = np.arange(1, paper.widest + 1)
     series = []
     grid = p[:: max(paper.widest // 100, 1)]
     marks = slice(paper.widest // 24, None, paper.widest // 12)

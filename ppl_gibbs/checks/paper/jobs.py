@@ -44,7 +44,12 @@ def _problem(paper: PaperSettings, source: Experiment, ridge: float | None = Non
 
 def mean_and_se(values: Any) -> dict[str, Any]:
     """Over seeds, which are rows."""
-    return {"mean": np.mean(values, axis=0), "se": np.std(values, axis=0, ddof=1) / np.sqrt(len(values))}
+    return {"mean": np.mean(values, axis=0), "se": stats.sem(values)}
+
+
+def mean_curves(tables: list[Any]) -> dict[str, Any]:
+    """For each column, over a table for each seed."""
+    return {name: mean_and_se([table[name] for table in tables]) for name in tables[0]}
 
 
 def sweep(paper: PaperSettings, seed: int, ridge: float | None = None, **changes: Any) -> dict[str, Any]:
@@ -63,12 +68,13 @@ def sweep(paper: PaperSettings, seed: int, ridge: float | None = None, **changes
         table["bic_plus_asymptotic"] = table.eval("bic_plus - covariance_term + covariance_limit")
         table = table.drop(columns="limit_applies")
         table["train_loss"] = table["expected_risk"] - table["dof"] / (2 * paper.n)
-        table["gap"], table["penalty"] = table["test_risk"] - table["expected_risk"], table["kl"] / paper.n
+        table["gap"] = table["test_risk"] - table["expected_risk"]
+        table["penalty"] = table["kl"] / paper.n
         tables.append(table)
         draws = [GibbsPosterior(problem.narrowed(p)).draw(1, [seed, offset, p])[0] for p in marked]
         drawn.append(_log_loss(paper, np.mean([(y - features[:, : len(w)] @ w) ** 2 for w in draws], axis=1)))
     return {
-        "curves": {name: mean_and_se([table[name] for table in tables]) for name in tables[0]},
+        "curves": mean_curves(tables),
         "choices": {name: [table[name].idxmin() for table in tables] for name in setups.CRITERIA},
         "drawn": mean_and_se(drawn),
         "drawn_ratio": np.mean(
@@ -92,26 +98,15 @@ def covariance(paper: PaperSettings, activation: str, seed: int) -> list[dict[st
     ]
 
 
-def large(n: int, ridge: float, activation: str, draws: int, seed: int) -> dict[str, Any]:
-    terms = []
-    for offset in range(draws):
-        features, y = Experiment(2 * n, d=2 * n, activation=activation, seed=seed + offset).sample(n)
-        table = over_widths(Problem(features, y, ridge=ridge, noise_sd=1), [n // 2, n, 2 * n])
-        terms.append(table["covariance_term"].to_numpy())
-    return {
-        "terms": terms,
-        "eigenvalues": np.linalg.eigvalsh(features[:, : n // 2].T @ features[:, : n // 2] / n),
-    }
-
-
 def lemma_2(paper: PaperSettings, seed: int) -> dict[str, Any]:
     """Minimise E L_E + KL/β over all Gaussians numerically, with no use of the Gibbs formula."""
     p, n = 8, paper.n
     problem = _problem(paper, _experiment(paper, seed, width=p))
-    features, y, variance, prior_sd = problem.features, problem.y, paper.noise_variance, problem.prior_sd
+    features = problem.features
+    prior_sd = problem.prior_sd
 
     def information_risk(mean: Array, factor: Array) -> float:
-        squares = np.sum((y - features @ mean) ** 2) + np.sum((features @ factor) ** 2)
+        squares = np.sum((problem.y - features @ mean) ** 2) + np.sum((features @ factor) ** 2)
         second_moment = (mean @ mean + np.sum(factor**2)) / (2 * prior_sd**2)
         kl = second_moment - p / 2 - np.linalg.slogdet(factor / prior_sd)[1]
         return float(_log_loss(paper, squares / n) + kl / n)
@@ -120,10 +115,14 @@ def lemma_2(paper: PaperSettings, seed: int) -> dict[str, Any]:
         square = free[p:].reshape(p, p)
         return prior_sd * free[:p], prior_sd * (np.tril(square, -1) + np.eye(p)) * np.exp(np.diag(square))
 
-    options = {"x0": np.zeros(p + p * p), "jac": "3-point", "options": {"gtol": 1e-8}}
-    best = scipy.optimize.minimize(lambda free: information_risk(*unpacked(free)), **options)
+    best = scipy.optimize.minimize(
+        lambda free: information_risk(*unpacked(free)),
+        np.zeros(p + p * p),
+        jac="3-point",
+        options={"gtol": 1e-8},
+    )
     exact = GibbsPosterior(problem)
-    factor = exact.colour(np.eye(p)).T * np.sqrt(variance)
+    factor = exact.colour(np.eye(p)).T * np.sqrt(paper.noise_variance)
     return {
         "minimum": best.fun,
         "bic_plus": exact.bic_plus,
@@ -176,12 +175,12 @@ def growth(seed: int) -> dict[str, Any]:
     for _ in range(_DATA_SETS):
         features = rng.standard_normal((SIZES[-1], RANK))
         y = features @ rng.standard_normal(RANK) + rng.standard_normal(len(features))
+        repeated = np.column_stack([features, features[:, :COPIES]])
         for n in SIZES:
             exact = GibbsPosterior(Problem(features[:n], y[:n], prior_sd=1, noise_sd=1))
-            repeated = np.column_stack([features[:n], features[:n, :COPIES]])
             terms["independent"].append(exact.kl)
             terms["gap"].append(n * (exact.aic_plus - exact.expected_risk))
-            terms["dependent"].append(GibbsPosterior(Problem(repeated, y[:n], prior_sd=1, noise_sd=1)).kl)
+            terms["dependent"].append(GibbsPosterior(Problem(repeated[:n], y[:n], prior_sd=1, noise_sd=1)).kl)
             terms["fixed λ"].append(GibbsPosterior(Problem(features[:n], y[:n], ridge=0.005, noise_sd=1)).kl)
     return {name: np.reshape(values, (_DATA_SETS, -1)) for name, values in terms.items()}
 
@@ -225,14 +224,20 @@ def classification(paper: PaperSettings, seed: int) -> dict[str, Any]:
     for p in setups.classification_widths(paper):
         problem = Problem(features[:, :p], y, "bernoulli", prior_sd=prior_sd)
         result = evidence(problem.model(), seed=seed + p, target_se=0.5)
-        scores = log_expit(
-            signs * (Predictor.of(problem, result.posterior).coefficients @ test_features[:, :p].T)
-        )
+        weights = Predictor.of(problem, result.posterior["posterior"]).coefficients
+        scores = log_expit(signs * (weights @ test_features[:, :p].T))
         train, test = result.expected_risk, -scores.mean()
         rows.append(
-            {"bic_plus": result.bic_plus, "penalty": result.kl / paper.n, "train": train, "test": test}
-            | {"predictive": np.log(len(scores)) - logsumexp(scores, axis=0).mean(), "gap": test - train}
-            | {"bic": classical_fit(problem).bic, "unreliable": not result.reliable}
+            {
+                "bic_plus": result.bic_plus,
+                "penalty": result.kl / paper.n,
+                "train": train,
+                "test": test,
+                "predictive": np.log(len(scores)) - logsumexp(scores, axis=0).mean(),
+                "gap": test - train,
+                "bic": classical_fit(problem).bic,
+                "unreliable": float(not result.reliable),
+            }
         )
     return {key: [row[key] for row in rows] for key in rows[0]}
 

@@ -3,13 +3,14 @@
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from ppl_gibbs.report.record import Figure, Grid, Panel, Report, Section, Series, Table
 
 from . import five_figures, setups
-from .five_figures import band
-from .jobs import mean_and_se
+from .five_figures import band, bands
+from .jobs import mean_and_se, mean_curves
 from .setups import BOUNDED_BETAS, LOGISTIC_SIZES, RANK, RIDGES, SIZES
 from .suite import PaperSuite
 
@@ -30,25 +31,28 @@ def _identities(suite: PaperSuite) -> Section:
     bounded = suite.results["Lemma 1"]
     rows = []
     for name, (p, beta) in setups.proposition_2_cases(suite.paper).items():
+        run = suite.results[name]
         rows.append(
-            [
-                p,
-                f"{beta:g}",
-                *map(suite.results[name].get, ["information", "gap", "se", "loo"]),
-                p / suite.paper.n,
-            ]
+            {
+                "p": p,
+                "β": f"{beta:g}",
+                "I_SKL / β": run["information"],
+                "direct gap": run["gap"],
+                "se of the difference": run["se"],
+                "AIC⁺ penalty": run["loo"],
+                "p / n": p / suite.paper.n,
+            }
         )
-    table = Table(
-        columns=["p", "β", "I_SKL / β", "direct gap", "se of the difference", "AIC⁺ penalty", "p / n"],
-        rows=rows,
-    )
-    information, gap, se = map(np.array, table.select(*table.columns[2:5]))
-    excess = {key: np.array(minimised[key]) - minimised["bic_plus"] for key in ("mean", "spread")}
-    risk = [Series(label=f"{key} scaled", x=setups.SCALINGS, y=values) for key, values in excess.items()]
+    table = Table.from_rows(rows)
+    information, gap, se = table.select(*table.columns[2:5])
+    risk = [
+        Series(label=f"{key} scaled", x=setups.SCALINGS, y=np.subtract(minimised[key], minimised["bic_plus"]))
+        for key in ("mean", "spread")
+    ]
     bound = Series(label="bound", x=BOUNDED_BETAS, y=bounded["bound"], style="dashed")
     sides = (
-        Series.guide(span := [0, 1.05 * gap.max()], span),
-        Series.around("", information, gap, 2 * se, style="points", colour=0),
+        Series.guide(span := [0, 1.05 * max(gap)], span),
+        Series.around("", information, gap, se, style="points", colour=0),
     )
     panels = [
         Panel.of("Lemma 2", "factor on the Gibbs posterior", "information risk above −(log Z)/β", *risk),
@@ -67,14 +71,13 @@ def _identities(suite: PaperSuite) -> Section:
 
 def _classical_limit(suite: PaperSuite) -> Section:
     growth = {name: mean_and_se(values) for name, values in suite.results["classical limit"].items()}
-    errors, se = (
-        np.array([run[key] for run in suite.results["Laplace's error"]]) for key in ("laplace_error", "se")
-    )
+    runs = pd.DataFrame(suite.results["Laplace's error"])
+    errors = runs["laplace_error"]
     penalties = [band(f"{name} columns", SIZES, growth[name]) for name in ("independent", "dependent")]
     penalties.append(Series.guide(SIZES, RANK / 2 * np.log(SIZES), "(rank/2) log n"))
     gap = band("leave-one-out", SIZES, growth["gap"]), Series.guide(SIZES, 0 * SIZES + RANK, "p")
     laplace = (
-        Series.around("", LOGISTIC_SIZES, errors, 2 * se, style="points"),
+        Series.around("", LOGISTIC_SIZES, errors, runs["se"], style="points"),
         Series.guide(LOGISTIC_SIZES, 0 * errors),
     )
     panels = [
@@ -95,10 +98,10 @@ def _classical_limit(suite: PaperSuite) -> Section:
 def _classification(suite: PaperSuite) -> Section:
     widths = setups.classification_widths(suite.paper)
     runs = list(suite.runs("classification ").values())
-    curves = {key: mean_and_se(np.array([run[key] for run in runs], float)) for key in runs[0]}
+    curves = mean_curves(runs)
 
     def panel(title: str, stars: tuple[str, ...] = (), **labels: str) -> Panel:
-        series = [band(label, widths, curves[key], colour=i) for i, (key, label) in enumerate(labels.items())]
+        series = bands(widths, curves, **labels)
         for colour, key in enumerate(stars):
             if np.isfinite(means := curves[key]["mean"]).any():
                 series.append(

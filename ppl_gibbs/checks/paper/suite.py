@@ -7,11 +7,12 @@ import numpy as np
 from scipy import stats
 
 from ppl_gibbs.analytic import limits
-from ppl_gibbs.comparison.judge import MCSE_DOF, within
+from ppl_gibbs.comparison.judge import within
 from ppl_gibbs.errors import InputError
 from ppl_gibbs.problem.features import moments
 from ppl_gibbs.report.record import Check, Finding
 
+from ..jobs import covariance_terms
 from ..settings import PaperSettings
 from ..suite import Suite
 from . import jobs, setups
@@ -40,16 +41,14 @@ class PaperSuite(Suite):
 
     def plan(self) -> None:
         paper = self.paper
-        for activation, draws in (
-            dict.fromkeys(setups.LARGE_ACTIVATIONS, setups.LARGE_DRAWS) | {"quadratic": 1}
-        ).items():
+        for activation in (*setups.LARGE_ACTIVATIONS, "quadratic"):
             self.add(
                 f"Lemma 3, {activation}",
-                jobs.large,
+                covariance_terms,
                 n=self.large_n,
                 ridge=paper.ridge,
                 activation=activation,
-                draws=draws,
+                draws=1 if activation == "quadratic" else setups.LARGE_DRAWS,
             )
         for activation in setups.FIGURE_ACTIVATIONS:
             self.add(f"Figure 3, {activation}", jobs.covariance, paper=paper, activation=activation)
@@ -78,15 +77,12 @@ class PaperSuite(Suite):
         return np.array(self.results[f"Lemma 3, {activation}"]["terms"]), limit.covariance_term
 
     def assess(self) -> Verdicts:
-        for topic in (
-            self._curves,
-            self._descent,
-            self._selection,
-            self._spectra,
-            self._lemmas,
-            self._proposition_2,
-        ):
-            yield from topic()
+        yield from self._curves()
+        yield from self._descent()
+        yield from self._selection()
+        yield from self._spectra()
+        yield from self._lemmas()
+        yield from self._proposition_2()
         yield from self._classical_limit()
         flags = np.ravel([run["unreliable"] for run in self.runs("classification ").values()])
         check = within(
@@ -108,7 +104,7 @@ class PaperSuite(Suite):
         linear = self.results[LINEAR]
         for p, run in zip(setups.marked_widths(self.paper), sampled["runs"], strict=True):
             name = f"sampled evidence on the curve, p = {p}"
-            yield self.judge.estimate(name, run, "log_partition", sampled["exact"][p - 1])
+            yield self.judge.estimate(name, run, sampled["exact"][p - 1])
         yield self._mean_is(
             "real Gibbs draws have the closed-form test risk (ratio)", linear["drawn_ratio"], 1.0
         )
@@ -131,18 +127,15 @@ class PaperSuite(Suite):
             "BIC⁺ has no peak at p = n, although its ℓ₂ term does", [whole == none != l2], evidence
         )
         for key, whose in [("test_loss", "the posterior mean"), ("test_risk", "real Gibbs draws")]:
-            losses = {name: self._curve(name, key) for name in (LINEAR, QUADRATIC, UNIT, PRIOR)}
-            marks = {
-                name: (loss[: n - 1].min(), loss[n - 1], loss[n:].min(), loss[-1])
-                for name, loss in losses.items()
-            }
-            listed = [
-                f"{name.capitalize()}: {', '.join(f'{value:.3g}' for value in four)}."
-                for name, four in marks.items()
-            ]
+            holds, listed = [], []
+            for name in (LINEAR, QUADRATIC, UNIT, PRIOR):
+                loss = self._curve(name, key)
+                below, at, beyond = loss[: n - 1].min(), loss[n - 1], loss[n:].min()
+                holds.append(beyond < min(below, at))
+                listed.append(f"{name.capitalize()}: {below:.3g}, {at:.3g}, {beyond:.3g}, {loss[-1]:.3g}.")
             yield _finding(
                 f"The test loss of {whose} descends again beyond p = n, to below its best for p < n",
-                [beyond < min(below, at) for below, at, beyond, _ in marks.values()],
+                holds,
                 "The best for p < n, the value at p = n, the best for p > n, and the value at p = "
                 f"{self.paper.widest}. {' '.join(listed)}",
             )
@@ -222,9 +215,8 @@ class PaperSuite(Suite):
             "Minimising numerically over all Gaussians at p = 8, from the prior, ends "
             f"{abs(minimum - bic_plus):.0e} from −(log Z)/β.",
         )
-        ratio = float(
-            np.max(np.abs(self.results["Lemma 1"]["gap"]["mean"]) / self.results["Lemma 1"]["bound"])
-        )
+        bounded = self.results["Lemma 1"]
+        ratio = np.max(np.abs(bounded["gap"]["mean"]) / bounded["bound"])
         detail = "0–1 loss; a bound, so only 1 may not be passed"
         yield (check := within("Lemma 1: the largest gap over its bound", ratio, 0.0, 1.0, detail))
         yield _finding(
@@ -262,6 +254,7 @@ class PaperSuite(Suite):
         )
         gap = self._mean_is("n × the generalisation gap tends to p", growth["gap"][:, -1], RANK, allowance)
         yield from (plain, repeated, gap)
+        narrowing = growth["fixed λ"].mean(axis=0)
         shares = repeated.measured / ((RANK + COPIES) / 2), slopes["fixed λ"].mean() / (RANK / 2)
         yield _finding(
             "The KL penalty reduces to the classical (p/2) log n",
@@ -269,8 +262,7 @@ class PaperSuite(Suite):
             f"With a fixed prior and p = {RANK}, the slope against log n is {plain.measured:.3f}. With "
             f"{COPIES} columns repeated it is {repeated.measured:.3f}: half the rank, not half of p. At the "
             "paper's fixed λ the prior narrows with n, and the KL grows "
-            f"{growth['fixed λ'][:, -1].mean() / growth['fixed λ'][:, -3].mean():.1f}-fold as n grows "
-            "tenfold.",
+            f"{narrowing[-1] / narrowing[-3]:.1f}-fold as n grows tenfold.",
         )
         evidence = f"At n = {SIZES[-1]:,} and p = {RANK}, n times the penalty is {gap.measured:.3f}."
         yield _finding("AIC⁺'s penalty reduces to the classical p/n", [gap.status == "pass"], evidence)
@@ -280,5 +272,5 @@ class PaperSuite(Suite):
         threshold = self.judge.sampled_threshold(run) + 4**2 / n / run["se"]
         yield self.judge.near(name, run["laplace_error"], 0.0, run["se"], threshold, 0.004, run["reasons"])
         for name, row in self.results["entropies"].items():
-            numbers = row["sampled"], row["exact"], row["se"], self.judge.threshold(MCSE_DOF)
-            yield self.judge.near(f"the posterior's {name}, sampled", *numbers, 0.25)
+            name = f"the posterior's {name}, sampled"
+            yield self.judge.near(name, row["sampled"], row["exact"], row["se"], self.judge.threshold(), 0.25)
