@@ -77,9 +77,17 @@ def validate(
     scheduler: Scheduler = None,
 ) -> None:
     """Check the samplers against exact answers, and write a report."""
-    given: dict[str, Any] = {"n": n, "d": d, "ridge": ridge, "noise_variance": noise_variance, "seed": seed}
-    given |= {"activation": activation, "widths": widths and _values(widths), "likelihoods": likelihood}
-    given["potentials"] = _pairs(potential) or None
+    given = {
+        "n": n,
+        "d": d,
+        "ridge": ridge,
+        "noise_variance": noise_variance,
+        "seed": seed,
+        "activation": activation,
+        "widths": widths and _values(widths),
+        "likelihoods": likelihood,
+        "potentials": _pairs(potential) or None,
+    }
     chosen = _pairs(settings) | {key: value for key, value in given.items() if value is not None}
     for key in {"what", "out", "workers", "scheduler", "progress"} & set(chosen):
         raise InputError(f"{key} cannot be given with --set.")
@@ -190,9 +198,20 @@ def select(
     from ppl_gibbs.tables.reading import read_table
 
     frame = read_table(table, sheet=sheet, encoding=encoding, decimal=decimal)
-    options: dict[str, Any] = {"drop": drop or (), "categorical": categorical or (), "likelihood": likelihood}
-    options |= {"workers": workers, "scheduler": scheduler, "progress": True}
-    _finish(pg.select(frame, target, check=check, seed=seed, out=out, **options).report, out)
+    selection = pg.select(
+        frame,
+        target,
+        drop=drop or (),
+        categorical=categorical or (),
+        likelihood=likelihood,
+        check=check,
+        seed=seed,
+        out=out,
+        workers=workers,
+        scheduler=scheduler,
+        progress=True,
+    )
+    _finish(selection.report, out)
 
 
 @app.command()
@@ -258,10 +277,13 @@ def _values(text: str) -> list[Any]:
 
 
 def _pairs(items: list[str] | None) -> dict[str, Any]:
+    pairs = {}
     for item in items or []:
-        if "=" not in item:
+        key, equals, value = item.partition("=")
+        if not equals:
             raise InputError(f"Expected KEY=VALUE, not {item!r}.")
-    return {key.strip(): _value(value.strip()) for key, value in (item.split("=", 1) for item in items or [])}
+        pairs[key.strip()] = _value(value.strip())
+    return pairs
 
 
 def main() -> None:

@@ -3,7 +3,7 @@
 import difflib
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 
 class InputError(ValueError):
@@ -31,6 +31,12 @@ def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
         f"Did you mean {nearest[0]!r}?" if nearest else f"Choose from: {', '.join(choices[:30]) or 'none'}."
     )
     return InputError(f"Unknown {kind} {name!r}. {hint}")
+
+
+def require_known(kind: str, known: Collection[str], *names: object) -> None:
+    for name in names:
+        if name not in known:
+            raise unknown(kind, name, known)
 
 
 def positive(name: str, value: object) -> float:

@@ -75,7 +75,7 @@ class Regression(Problem):
         from ppl_gibbs.problem.prediction import Predictor  # The closed forms need no PyMC.
 
         design = self.design(self.checked_features(features))
-        for name in by_row.keys() & self.parameters.keys() - self.fixed_parameters.keys():
+        for name in by_row.keys() & self.unknowns:
             raise InputError(f"{name} has a prior, so it comes from the posterior and cannot be given here.")
         fixed = {
             name: None if name in self.by_row else value for name, value in self.fixed_parameters.items()

@@ -9,6 +9,8 @@ from ppl_gibbs.problem.priors import is_prior
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.support.arrays import Array
 
+from .free_energy import log_loss
+
 # A unit column this close to the span of those before it is dependent. Filip's closest is 5e-8 away.
 _DEPENDENT = 1e-11
 
@@ -69,7 +71,7 @@ def nested_least_squares(problem: Problem) -> ClassicalFit:
     is_unknown = is_prior(noise_sd)
     saturated = (ranks == n) | (is_unknown & (rss <= 1e-28 * (y @ y)))
     variance = np.where(saturated, np.nan, rss / n if is_unknown else noise_sd**2)
-    return ClassicalFit(n, ranks + is_unknown, -(n * np.log(2 * np.pi * variance) + rss / variance) / 2, rss)
+    return ClassicalFit(n, ranks + is_unknown, -n * log_loss(rss / n, variance), rss)
 
 
 def classical_fit(problem: Problem) -> ClassicalFit:
@@ -81,11 +83,7 @@ def classical_fit(problem: Problem) -> ClassicalFit:
             problem.n, int(fits.k[-1]), best, float(fits.rss[-1]), saturated * bool(np.isnan(best))
         )
     basis, _ = nested_basis(problem.design(problem.features))
-    unknowns = {
-        name: problem.typical_parameters[name]
-        for name, value in problem.parameters.items()
-        if is_prior(value)
-    }
+    unknowns = {name: problem.typical_parameters[name] for name in problem.unknowns}
     k = basis.shape[1] * max(len(problem.classes) - 1, 1) + sum(map(np.size, unknowns.values()))
     if basis.shape[1] == problem.n:
         return ClassicalFit(problem.n, k, np.nan, undefined=saturated)

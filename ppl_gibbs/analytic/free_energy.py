@@ -18,6 +18,11 @@ def psi(x: Any, complement: Any) -> Array:
     return np.where(x < 0.1, series, -np.log(complement) - x)
 
 
+def log_loss(mean_square: Any, variance: Any) -> Any:
+    """The mean Gaussian log loss of residuals."""
+    return (np.log(2 * np.pi * variance) + mean_square / variance) / 2
+
+
 class Sums(NamedTuple):
     """With κ = λn²/β, h = s/(s + κ) over the eigenvalues s of BᵀB, mean m and residual e."""
 
@@ -38,6 +43,10 @@ class NoisePosterior(NamedTuple):
     shape: Any
     """Of the variance's inverse-gamma posterior; infinite for known noise."""
 
+    def log_loss(self, mean_square: Any) -> Any:
+        """Averaged over the noise."""
+        return (np.log(2 * np.pi) + self.mean_log_variance + self.mean_precision * mean_square) / 2
+
 
 def noise_posterior(sums: Sums, n: int, beta: Any, noise: Noise) -> NoisePosterior:
     if not isinstance(noise, VariancePrior):
@@ -52,8 +61,7 @@ def noise_posterior(sums: Sums, n: int, beta: Any, noise: Noise) -> NoisePosteri
 def free_energy(sums: Sums, n: int, beta: Any, noise: Noise) -> dict[str, Any]:
     """`log_partition` and `kl` are in nats; the rest is per observation, with bic_plus = −(log Z)/β."""
     posterior = noise_posterior(sums, n, beta, noise)
-    constant = (np.log(2 * np.pi) + posterior.mean_log_variance) / 2
-    risk = constant + posterior.mean_precision * sums.misfit / (2 * n) + sums.dof / (2 * beta)
+    risk = posterior.log_loss(sums.misfit / n) + sums.dof / (2 * beta)
     l2_term = posterior.mean_precision * sums.size / (2 * n)
     covariance_term = sums.spread / (2 * beta)
     kl = beta * (l2_term + covariance_term) + posterior.kl
@@ -74,12 +82,9 @@ def leave_one_out_risk(residual: Array, complement: Array, sums: Sums, beta: flo
     `complement` is 1 − H_ii. Rows lie along the first axis.
     """
     posterior = noise_without_each_row(residual, complement, sums, beta, noise)
-    losses = (
-        np.log(2 * np.pi)
-        + posterior.mean_log_variance
-        + posterior.mean_precision * (residual / complement) ** 2
-    )
-    return np.mean(losses + len(residual) / beta * (1 / complement - 1), axis=0) / 2
+    losses = posterior.log_loss((residual / complement) ** 2)
+    spread = len(residual) / (2 * beta) * (1 / complement - 1)
+    return np.mean(losses + spread, axis=0)
 
 
 def noise_without_each_row(

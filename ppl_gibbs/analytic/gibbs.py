@@ -7,18 +7,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import stats
 
-from ppl_gibbs.errors import positive, whole
+from ppl_gibbs.errors import whole
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.spectrum import Spectrum
 
-from .free_energy import Sums, free_energy, leave_one_out_risk, noise_posterior, psi
+from .free_energy import Sums, free_energy, leave_one_out_risk, log_loss, noise_posterior, psi
 
 
-def spectral_sums(squares: Array, projected: Array, outside: Array, kappa: Any) -> Sums:
-    """For one κ, or for an array of them with a last axis of length one."""
-    h = squares / (squares + kappa)
-    complement = kappa / (squares + kappa)
+def spectral_sums(spectrum: Spectrum, kappa: Any, target: tuple[Array, Array] | None = None) -> Sums:
+    """For one κ, or a column of them. `target` holds another y's projected and outside parts."""
+    projected, outside = target or (spectrum.projected, spectrum.outside)
+    h = spectrum.squares / (spectrum.squares + kappa)
+    complement = spectrum.kept(kappa)
     return Sums(
         h.sum(axis=-1),
         psi(h, complement).sum(axis=-1),
@@ -29,18 +30,16 @@ def spectral_sums(squares: Array, projected: Array, outside: Array, kappa: Any) 
 
 def sums_with_intercept(spectrum: Spectrum, kappa: Array, intercept_kappa: Array) -> Sums:
     """For each κ, with a column of ones that has a penalty of its own: a rank-one update of K = I + BBᵀ/κ."""
-    squares, ones = spectrum.squares, spectrum.left.sum(axis=0)
-    ones_outside = (1 - spectrum.left @ ones) * (len(spectrum.y) > len(squares))
-    complement = kappa[:, None] / (squares + kappa[:, None])
+    ones = spectrum.left.sum(axis=0)
+    ones_outside = (1 - spectrum.left @ ones) * (len(spectrum.y) > len(ones))
+    complement = spectrum.kept(kappa[:, None])
     unfitted = ones_outside @ ones_outside
     information = unfitted + complement @ ones**2
     precision = intercept_kappa + information
     intercept = (ones_outside @ spectrum.outside + complement @ (ones * spectrum.projected)) / precision
-    projected, outside = (
-        of_y - np.outer(intercept, of_ones)
-        for of_y, of_ones in [(spectrum.projected, ones), (spectrum.outside, ones_outside)]
-    )
-    sums = spectral_sums(squares, projected, outside, kappa[:, None])
+    projected = spectrum.projected - np.outer(intercept, ones)
+    outside = spectrum.outside - np.outer(intercept, ones_outside)
+    sums = spectral_sums(spectrum, kappa[:, None], (projected, outside))
     dof = (unfitted + complement**2 @ ones**2) / precision
     spread = sums.spread + np.log1p(information / intercept_kappa) - dof
     return Sums(sums.dof + dof, spread, sums.misfit, sums.size + intercept_kappa * intercept**2)
@@ -54,16 +53,15 @@ class GibbsPosterior:
     """
 
     def __init__(self, problem: Problem, beta: float | None = None):
+        self._problem = problem
         self._conjugate = conjugate = problem.conjugate
         self._spectrum = conjugate.spectrum
-        self.n, self.p = conjugate.problem.n, len(conjugate.stretch)
-        self.beta = float(self.n) if beta is None else positive("beta", beta)
+        self.n, self.p = problem.n, len(conjugate.stretch)
+        self.beta = problem.checked_beta(beta)
         self._kappa = conjugate.penalty * self.n / self.beta
         self._squares = self._spectrum.squares
-        self._complement = self._kappa / (self._squares + self._kappa)
-        self._sums = spectral_sums(
-            self._squares, self._spectrum.projected, self._spectrum.outside, self._kappa
-        )
+        self._complement = self._spectrum.kept(self._kappa)
+        self._sums = spectral_sums(self._spectrum, self._kappa)
         self._noise = noise_posterior(self._sums, self.n, self.beta, conjugate.noise)
         terms = free_energy(self._sums, self.n, self.beta, conjugate.noise)
         self.log_partition = float(terms["log_partition"])
@@ -77,11 +75,7 @@ class GibbsPosterior:
     @property
     def log_evidence(self) -> float:
         """The log marginal likelihood: log Z at β = n, whatever this posterior's β is."""
-        return (
-            self.log_partition
-            if self.beta == self.n
-            else GibbsPosterior(self._conjugate.problem).log_partition
-        )
+        return self.log_partition if self.beta == self.n else GibbsPosterior(self._problem).log_partition
 
     @cached_property
     def mean(self) -> Array:
@@ -90,16 +84,10 @@ class GibbsPosterior:
     @cached_property
     def variance(self) -> Array:
         """The diagonal of the covariance."""
-        return (
-            self._conjugate.stretch**2 * self._unit_variance * self._spectrum.shrunk_norms(self._complement)
-        )
-
-    @property
-    def _unit_variance(self) -> float:
-        """The prior variance of a weight, averaged over the noise's posterior."""
-        precision = self._noise.mean_precision
         shape = self._noise.shape
-        return float(1 / precision / (1 - 1 / shape)) / self._conjugate.penalty if shape > 1 else np.inf
+        noise_variance = 1 / self._noise.mean_precision / (1 - 1 / shape) if shape > 1 else np.inf
+        prior_variance = noise_variance / self._conjugate.penalty
+        return self._conjugate.stretch**2 * prior_variance * self._spectrum.shrunk_norms(self._kappa)
 
     def colour(self, normals: Array) -> Array:
         """Map rows of standard normals to deviations from the mean, given unit noise."""
@@ -121,27 +109,25 @@ class GibbsPosterior:
 
     def predict(self, features: ArrayLike, *, noise: bool = True) -> Any:
         """The predictive distribution of each new row's response, or of its mean, as a SciPy distribution."""
-        design = self._conjugate.problem.design(self._conjugate.problem.checked_features(features))
-        relative = self._spectrum.shrunk_norms(self._complement, design * self._conjugate.stretch)
+        design = self._problem.design(self._problem.checked_features(features))
+        relative = self._spectrum.shrunk_norms(self._kappa, design * self._conjugate.stretch)
+        variance = (relative / self._conjugate.penalty + noise) / self._noise.mean_precision
         # A row of zeros has a certain mean, for which SciPy would give NaN.
-        scale = np.maximum(
-            np.sqrt((relative / self._conjugate.penalty + noise) / self._noise.mean_precision), 1e-150
-        )
+        scale = np.maximum(np.sqrt(variance), 1e-150)
         centre, shape = design @ self.mean, self._noise.shape
         return stats.t(2 * shape, centre, scale) if shape < np.inf else stats.norm(centre, scale)
 
     @property
     def aic_plus(self) -> float:
         """The exact Gibbs leave-one-out risk, which is unbiased for the test risk with n − 1 rows."""
-        residual, complement = self._spectrum.residuals(self._complement)
+        residual, complement = self._spectrum.residuals(self._kappa)
         return float(leave_one_out_risk(residual, complement, self._sums, self.beta, self._conjugate.noise))
 
     def risk(self, coefficients: Array) -> Array:
         """L_E at each row of coefficients."""
-        problem = self._conjugate.problem
-        variance = self._conjugate.known_variance
+        problem = self._problem
         residuals = problem.y - coefficients @ problem.design(problem.features).T
-        return (np.log(2 * np.pi * variance) + np.mean(residuals**2, axis=-1) / variance) / 2
+        return log_loss(np.mean(residuals**2, axis=-1), self._conjugate.known_variance)
 
     @property
     def prior_risk(self) -> float:
@@ -197,7 +183,7 @@ class GibbsPosterior:
         shift = (self.mean - other.mean) / self._conjugate.stretch
         squares = shift @ shift + np.sum((shift @ scaled) ** 2)
         distance = squares * self._conjugate.penalty / self._conjugate.known_variance
-        trace = self._spectrum.shrunk_norms(self._complement, scaled.T).sum() - self.dof
+        trace = self._spectrum.shrunk_norms(self._kappa, scaled.T).sum() - self.dof
         return float(trace + distance + np.log(other._complement).sum() - np.log(self._complement).sum()) / 2
 
     def __repr__(self) -> str:

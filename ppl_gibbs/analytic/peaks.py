@@ -49,16 +49,16 @@ class WeightLaplace:
     def __init__(self, problem: Problem):
         self._problem = problem
         self._classes = max(len(problem.classes), 1)
-        self._unknowns = [name for name in problem.parameters if name not in problem.fixed_parameters]
+        self._unknowns = problem.unknowns
+        self._pointwise = Pointwise(problem.likelihood)
         eta = pt.matrix(shape=(problem.n, self._classes))
         scales = [pt.scalar() for _ in self._unknowns]
-        parameters = problem.fixed_parameters | dict(zip(self._unknowns, scales, strict=True))
-        total = (
-            Pointwise(problem.likelihood)
-            .log_density(eta if problem.classes else eta[:, 0], problem.responses, **parameters)
-            .sum()
-        )
+        latents = eta if problem.classes else eta[:, 0]
+        total = self._pointwise.log_density(latents, problem.responses, **self._parameters(scales)).sum()
         self._log_likelihood = interpreted([eta, *scales], [total, pt.grad(total, eta)])
+
+    def _parameters(self, scales: Any) -> dict[str, Any]:
+        return self._problem.parameters | dict(zip(self._unknowns, scales, strict=True))
 
     def scores(self, features: Array, log_prior: Callable[[Array], float], start: Array) -> dict[str, float]:
         """The prior and the start are of the logarithms of the weights' sd and of the other unknowns."""
@@ -83,9 +83,8 @@ class WeightLaplace:
     def _leave_one_out(self, design: Array, eta: Array, factor: Array, scales: Array) -> float:
         """Average each row's likelihood over the posterior of its η, less the row's own Gaussian term."""
         problem, classes = self._problem, self._classes
-        whitened = scipy.linalg.solve_triangular(factor, np.kron(np.eye(classes), design).T, trans=1).reshape(
-            len(factor), classes, -1
-        )
+        stacked = np.kron(np.eye(classes), design)
+        whitened = scipy.linalg.solve_triangular(factor, stacked.T, trans=1).reshape(len(factor), classes, -1)
         roots = self._curvature_roots(eta, scales)
         covariance = np.einsum("aki,ali->ikl", whitened, whitened) + 1e-12 * np.eye(classes)
         values, axes = np.linalg.eigh(np.linalg.inv(covariance) - roots @ roots.mT)
@@ -94,10 +93,8 @@ class WeightLaplace:
         count = 2 ** int(np.clip(np.log2(4e6 / eta.size), 4, 8))
         normals = special.ndtri(stats.qmc.Sobol(classes, seed=0).random(count))
         draws = centre + np.einsum("ikl,sl->sik", spread, normals)
-        parameters = problem.fixed_parameters | dict(zip(self._unknowns, scales, strict=True))
-        log_likelihood = Pointwise(problem.likelihood).evaluate(
-            draws if problem.classes else draws[..., 0], problem.responses, parameters
-        )
+        latents = draws if problem.classes else draws[..., 0]
+        log_likelihood = self._pointwise.evaluate(latents, problem.responses, self._parameters(scales))
         return float(np.log(count) - special.logsumexp(log_likelihood, axis=0).mean())
 
     def _laplace(self, design: Array, weights: Array, precision: Array, scales: Array) -> tuple[float, Array]:
@@ -140,10 +137,9 @@ class WeightLaplace:
         return axes * np.sqrt(np.maximum(values, 0))[:, None, :]
 
 
-def _climb_axis(
-    function: Callable[[Array], float], point: Array, axis: int, step: float = 0.4
-) -> tuple[float, float]:
+def _climb_axis(function: Callable[[Array], float], point: Array, axis: int) -> tuple[float, float]:
     """Move `point` to the peak along one axis: the height there, and the log of the peak's Gaussian width."""
+    step = 0.4
     shift = step * np.eye(len(point))[axis]
     middle, below, above = (function(point + k * shift) for k in (0, -1, 1))
     for _ in range(40):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import signal, stats
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.problem.pointwise import Pointwise
@@ -17,6 +17,7 @@ from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.support.arrays import Array
 
 _REACH = 9.0
+_POINTS = 8000
 
 
 @dataclass(frozen=True)
@@ -35,21 +36,20 @@ def orthogonal_features(n: int, p: int, norm: float, rng: np.random.Generator) -
     return norm * np.linalg.qr(rng.standard_normal((p, n)))[0].T
 
 
-def quadrature(problem: Problem, beta: float | None = None, points: int = 8000) -> Quadrature:
+def quadrature(problem: Problem, beta: float | None = None) -> Quadrature:
     gram = problem.features @ problem.features.T
     if not np.allclose(gram, gram[0, 0] * np.eye(problem.n), atol=1e-9 * gram[0, 0]):
         raise ModelError("Quadrature needs features whose rows are orthogonal and of equal length.")
-    if is_prior(problem.prior_sd) or len(problem.fixed_parameters) < len(problem.parameters):
+    if is_prior(problem.prior_sd) or problem.unknowns:
         raise ModelError(
             "Quadrature needs fixed values for the prior's scale and the likelihood's parameters."
         )
     power = (beta or problem.n) / problem.n
     latent_sd = problem.prior_sd * np.sqrt(gram[0, 0])
     integrate = _over_classes if problem.classes else _over_the_line
-    coarse, (log_z, fit, mean, variance) = (
-        integrate(problem, latent_sd, power, k) for k in (points // 2, points)
-    )
-    return Quadrature(log_z, power * fit - log_z, mean, variance, abs(log_z - coarse[0]))
+    coarse, *_ = integrate(problem, latent_sd, power, _POINTS // 2)
+    log_z, fit, mean, variance = integrate(problem, latent_sd, power, _POINTS)
+    return Quadrature(log_z, power * fit - log_z, mean, variance, abs(log_z - coarse))
 
 
 def _over_the_line(
@@ -58,9 +58,13 @@ def _over_the_line(
     shift_sd = problem.intercept_sd * problem.intercept
     step = 2 * _REACH * (sd + shift_sd) / points
     half = int(_REACH * sd / step)
-    shifts = step * np.arange(-int(_REACH * shift_sd / step), int(_REACH * shift_sd / step) + 1)
-    kernel = step * stats.norm.pdf(step * np.arange(-half, half + 1), 0, sd)
-    eta = step * np.arange(-half - len(shifts) // 2, half + len(shifts) // 2 + 1)
+    half_shift = int(_REACH * shift_sd / step)
+
+    def grid(reach: int) -> Array:
+        return step * np.arange(-reach, reach + 1)
+
+    kernel = step * stats.norm.pdf(grid(half), 0, sd)
+    eta = grid(half + half_shift)
     log_likelihood = Pointwise(problem.likelihood).evaluate(
         np.tile(eta[:, None], problem.n), problem.responses, problem.parameters
     )
@@ -75,10 +79,10 @@ def _over_the_line(
 
     # The transform's rounding error is near 1e-17; intercepts at which a row falls below it have no mass.
     masses = np.maximum(smoothed(1.0), 1e-15)
-    log_joint = np.log(masses).sum(axis=1) + (
-        stats.norm.logpdf(shifts, 0, shift_sd) + np.log(step) if shift_sd else 0
-    )
-    weights = np.exp(log_joint - logsumexp(log_joint))
+    log_joint = np.log(masses).sum(axis=1)
+    if shift_sd:
+        log_joint += stats.norm.logpdf(grid(half_shift), 0, shift_sd) + np.log(step)
+    weights = softmax(log_joint)
     if np.max(weights @ (masses < 1e-10)) > 1e-6:
         raise ModelError("A response lies too far from its prior for this quadrature.")
     fit, mean, square = (
@@ -103,8 +107,9 @@ def _over_classes(
             for c in range(size)
         ]
     )
-    log_masses = logsumexp(log_prior + power * log_likelihood, axis=1)
-    weights = np.exp(log_prior + power * log_likelihood - log_masses[:, None])
+    log_joint = log_prior + power * log_likelihood
+    log_masses = logsumexp(log_joint, axis=1)
+    weights = softmax(log_joint, axis=1)
     rows = problem.y.astype(int)
     mean = weights @ eta
     fit = np.sum(weights * log_likelihood, axis=1)

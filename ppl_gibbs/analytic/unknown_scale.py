@@ -51,20 +51,20 @@ class UnknownScale:
 
     def _sums(self, kappa: Array) -> Sums:
         """Centred features leave the intercept a direction of its own, along which the target is zero."""
-        sums = spectral_sums(self._spectrum.squares, self._spectrum.projected, self._spectrum.outside, kappa)
+        sums = spectral_sums(self._spectrum, kappa)
         h = self.n * self._intercept_leverage
         return sums._replace(dof=sums.dof + h, spread=sums.spread + psi(h, 1 - h))
 
     def _penalties(self, count: int) -> Array:
         """A column of equally likely values of 1/s² under the posterior."""
-        return np.exp(-2 * np.interp((np.arange(count) + 0.5) / count, np.cumsum(self._weights), self._grid))[
-            :, None
-        ]
+        shares = (np.arange(count) + 0.5) / count
+        log_scales = np.interp(shares, np.cumsum(self._weights), self._grid)
+        return np.exp(-2 * log_scales)[:, None]
 
     def leave_one_out(self) -> tuple[float, Array, Array]:
         """Each row's predictive t without that row (dof, location, scale), at the median prior scale."""
         (kappa,) = self._penalties(1)
-        residual, complement = self._spectrum.residuals(kappa / (self._spectrum.squares + kappa))
+        residual, complement = self._spectrum.residuals(kappa)
         complement = np.maximum(complement - self._intercept_leverage, 1e-14)
         noise = noise_without_each_row(residual, complement, self._sums(kappa), self.n, self._noise)
         location = self.y - self.unit * residual / complement
@@ -72,9 +72,9 @@ class UnknownScale:
 
     def scores(self) -> dict[str, float]:
         rank = len(self._spectrum.squares) + 1
-        rss = self.unit**2 * np.sum(self._spectrum.outside**2)
-        is_saturated = rank >= self.n or rss < 1e-10 * self.n * self.unit**2
-        best = np.nan if is_saturated else -self.n * (np.log(2 * np.pi * rss / self.n) + 1) / 2
+        variance = np.mean(self._spectrum.outside**2)
+        is_saturated = rank >= self.n or variance < 1e-10
+        best = np.nan if is_saturated else -self.n * (np.log(2 * np.pi * variance * self.unit**2) + 1) / 2
         classical = ClassicalFit(self.n, rank + 1, best)
         loo = -stats.t.logpdf(self.y, *self.leave_one_out()).mean()
         return {
@@ -89,15 +89,14 @@ class UnknownScale:
         """A mixture of t's with a column for each prior scale: (dof, locations, scales)."""
         spectrum = self._spectrum
         kappa = self._penalties(_MIXTURE_PARTS)
-        leverage = (spectrum.shrunk_norms(kappa / (spectrum.squares + kappa), new) / kappa).T
+        leverage = (spectrum.shrunk_norms(kappa, new) / kappa).T
         noise = noise_posterior(self._sums(kappa), self.n, self.n, self._noise)
         scales = np.sqrt((1 + leverage + self._intercept_leverage) / noise.mean_precision)
         return 2 * noise.shape, self.centre + self.unit * new @ spectrum.weights(kappa), self.unit * scales
 
     def log_density(self, new: Array, y: Array) -> Array:
-        return special.logsumexp(stats.t.logpdf(y[:, None], *self._predictive(new)), axis=1) - np.log(
-            _MIXTURE_PARTS
-        )
+        parts = stats.t.logpdf(y[:, None], *self._predictive(new))
+        return special.logsumexp(parts, axis=1) - np.log(_MIXTURE_PARTS)
 
     def summary(self, new: Array, level: float) -> pd.DataFrame:
         dof, locations, scales = self._predictive(new)

@@ -14,7 +14,7 @@ from ppl_gibbs.problem.conjugate import Conjugate
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.process import one_blas_thread
 
-from .free_energy import Sums, free_energy, leave_one_out_risk, noise_posterior
+from .free_energy import Sums, free_energy, leave_one_out_risk, log_loss, noise_posterior
 
 _BLOCK = 96
 
@@ -23,6 +23,8 @@ class _Block(NamedTuple):
     """A column for each width in the block."""
 
     columns: slice
+    scaled: Array
+    """Those columns of C."""
     factor: Array
     directions: Array
     coordinates: Array
@@ -53,9 +55,8 @@ def _blocks(columns: Array, y: Array, kappa: float) -> Iterator[_Block]:
         directions = solve(q[:n], 0)
         # Summing back from the block's end adds small terms; subtracting from its start would cancel.
         residuals = solve(remainder[:n], 0)[:, None] + _later_sums(directions * coordinates)
-        yield _Block(
-            part, r, directions, coordinates, residuals, remainder @ remainder + _later_sums(coordinates**2)
-        )
+        quadratic = remainder @ remainder + _later_sums(coordinates**2)
+        yield _Block(part, block, r, directions, coordinates, residuals, quadratic)
         if part.stop < width:
             previous = np.eye(n, order="F") if root is None else root
             root = scipy.linalg.lapack.dtpqrt(0, min(n, 32), previous, block.T, overwrite_a=True)[0]
@@ -76,7 +77,7 @@ def sweep(
     *,
     leave_one_out: bool = False,
     reverse: bool = False,
-    test: tuple[Array, Array] | None = None,
+    test: Any = None,
 ) -> dict[str, Array]:
     """`free_energy` for each number of leading columns, with AIC⁺, BIC⁻ and test losses on request."""
     problem = conjugate.problem
@@ -98,9 +99,9 @@ def sweep(
         log_determinants = log_determinant + np.cumsum(np.log(np.diag(block.factor) ** 2))
         dof, log_determinant = dofs[-1], log_determinants[-1]
         misfit = np.sum(block.residuals**2, axis=0)
-        sums = Sums(
-            dofs, np.maximum(log_determinants - dofs, 0), misfit, np.maximum(block.quadratic - misfit, 0)
-        )
+        spread = np.maximum(log_determinants - dofs, 0)
+        size = np.maximum(block.quadratic - misfit, 0)
+        sums = Sums(dofs, spread, misfit, size)
         table = free_energy(sums, n, beta, conjugate.noise)
         if leave_one_out:
             complement = complement[:, -1:] - np.cumsum(block.directions**2, axis=1)
@@ -108,15 +109,12 @@ def sweep(
         if reverse:
             variance = conjugate.known_variance
             squares = column_squares[block.columns] / kappa
-            prior_risk = (np.log(2 * np.pi * variance) + y @ y / (n * variance) + squares / beta) / 2
+            prior_risk = log_loss(y @ y / n, variance) + squares / (2 * beta)
             reverse_kl = (squares - log_determinants + beta / n * (y @ y - block.quadratic) / variance) / 2
             table["bic_minus"] = prior_risk - reverse_kl / beta
         if held_out:
-            errors, variances = held_out.advance(block, columns[:, block.columns] / np.sqrt(kappa))
-            noise = noise_posterior(sums, n, beta, conjugate.noise)
-            table["test_loss"] = (
-                np.log(2 * np.pi) + noise.mean_log_variance + noise.mean_precision * errors
-            ) / 2
+            errors, variances = held_out.advance(block)
+            table["test_loss"] = noise_posterior(sums, n, beta, conjugate.noise).log_loss(errors)
             table["test_risk"] = table["test_loss"] + variances * n / (2 * beta)
         tables.append(table)
     return {name: np.concatenate([table[name] for table in tables]) for name in tables[0]}
@@ -130,9 +128,9 @@ class _HeldOut:
         self._errors, self._variance = y[:, None], 0.0
         self._smoother = np.zeros((training_rows, len(y)))
 
-    def advance(self, block: _Block, training: Array) -> tuple[Array, Any]:
+    def advance(self, block: _Block) -> tuple[Array, Any]:
         """For each width, the mean squared error of the posterior mean and the mean of tᵀ(BᵀB + κI)⁻¹t."""
-        new = self._columns[:, block.columns].T - training.T @ self._smoother
+        new = self._columns[:, block.columns].T - block.scaled.T @ self._smoother
         directions = scipy.linalg.solve_triangular(block.factor, new, 1, check_finite=False)
         self._smoother += block.directions @ directions
         self._errors = self._errors[:, -1:] - np.cumsum(directions.T * block.coordinates, axis=1)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from ppl_gibbs.errors import InputError, unknown
+from ppl_gibbs.errors import InputError, require_known
 
 
 def _listed(value: Any) -> Any:
@@ -24,9 +24,7 @@ class Settings(BaseModel):
 
     @classmethod
     def parse(cls, values: dict[str, Any]) -> Self:
-        for key in values:
-            if key not in cls.model_fields:
-                raise unknown("setting", key, cls.model_fields)
+        require_known("setting", cls.model_fields, *values)
         try:
             return cls.model_validate(values)
         except ValidationError as error:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ppl_gibbs.analytic.gibbs import GibbsPosterior
-from ppl_gibbs.errors import InputError, positive, unknown, whole
+from ppl_gibbs.errors import InputError, require_known, whole
 from ppl_gibbs.jobs.runner import Runner
 from ppl_gibbs.problem.model_file import ModelFile, recorded
 from ppl_gibbs.problem.specification import Problem
@@ -63,8 +63,7 @@ def _suite(what: Any, settings: dict[str, Any]) -> Suite:
         study = _read_study(Path(what))
         name = str(study.pop("suite", "default")).lower()
         settings = study | settings
-    if name not in SUITES:
-        raise unknown("suite", name, SUITES)
+    require_known("suite", SUITES, name)
     suite, known_settings = SUITES[name]
     return suite(known_settings.parse(settings))
 
@@ -85,8 +84,7 @@ def _model_suite(what: Any, settings: dict[str, Any]) -> ModelSuite:
     seed = whole("seed", settings.pop("seed", 0), 0)
     potentials = settings.pop("potentials", {})
     if not isinstance(what, str | Path):
-        for name in settings:
-            raise unknown("setting", name, ["seed", "potentials"])
+        require_known("setting", ["seed", "potentials"], *settings)
         return ModelSuite("Validation of a PyMC model", {"seed": seed}, seed, what, potentials)
     file = ModelFile(what)
     title = f"Validation of {file.path.name}"
@@ -97,7 +95,7 @@ def _model_suite(what: Any, settings: dict[str, Any]) -> ModelSuite:
 
 
 def validate_problem(problem: Problem, beta: float | None, seed: int, out: Any, **runner: Any) -> Report:
-    beta = float(problem.n) if beta is None else positive("beta", beta)
+    beta = problem.checked_beta(beta)
     title = f"Validation of a {problem.likelihood.name} regression with n = {problem.n} and p = {problem.p}"
     settings = {"n": problem.n, "p": problem.p, "beta": beta, "seed": whole("seed", seed, 0)}
     suite: Suite

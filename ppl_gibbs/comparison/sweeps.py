@@ -13,7 +13,7 @@ from ppl_gibbs.analytic.classical import nested_least_squares
 from ppl_gibbs.analytic.free_energy import free_energy
 from ppl_gibbs.analytic.gibbs import spectral_sums, sums_with_intercept
 from ppl_gibbs.analytic.widths import sweep
-from ppl_gibbs.errors import InputError, positive, unknown
+from ppl_gibbs.errors import InputError, positive, require_known
 from ppl_gibbs.problem.features import RandomFeatures
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.support.arrays import Array, finite_array
@@ -35,55 +35,16 @@ def covariance_limit(problem: Problem, p: Any, beta: float, feature_map: RandomF
     return limits.lemma_3(p / n, ridge, feature_map.moments, feature_map.d / n, n).covariance_term * n / beta
 
 
-def _exact_widths(
-    problem: Problem,
-    beta: float | None,
-    extra: Sequence[str],
-    test: tuple[ArrayLike, ArrayLike] | None,
-    feature_map: RandomFeatures | None,
-) -> pd.DataFrame:
-    extra = [extra] if isinstance(extra, str) else extra
-    for name in set(extra) - set(_EXTRAS):
-        raise unknown("extra column", name, _EXTRAS)
-    beta = problem.n if beta is None else positive("beta", beta)
-    held_out = (
-        None if test is None else (problem.checked_features(test[0]), finite_array("test y", test[1], 1))
-    )
-    if held_out and len(held_out[0]) != len(held_out[1]):
-        raise InputError(
-            f"The test features have {len(held_out[0])} rows, but the test y has {len(held_out[1])}."
-        )
-    columns = sweep(
-        problem.conjugate,
-        beta,
-        leave_one_out="aic_plus" in extra,
-        test=held_out,
-        reverse="bic_minus" in extra,
-    )
-    if "classical" in extra:
-        fits = nested_least_squares(problem)
-        columns |= {"k": fits.k, "aic": fits.aic, "bic": fits.bic}
-    p = np.arange(1, problem.p + 1)
-    columns = {"p": p} | {name: values[int(problem.intercept) :] for name, values in columns.items()}
-    if feature_map:
-        columns["covariance_limit"] = covariance_limit(problem, p, beta, feature_map)
-        columns["limit_applies"] = feature_map.could_have_made(problem.features)
-        asymptotic = columns["bic_plus"] - columns["covariance_term"] + columns["covariance_limit"]
-        columns["bic_plus_asymptotic"] = np.where(columns["limit_applies"], asymptotic, np.nan)
-    return _table(columns, "p", beta == problem.n)
-
-
 def exact_grid(problem: Problem, key: str, grid: ArrayLike, beta: float | None) -> pd.DataFrame:
     values = np.array([positive(key, value) for value in finite_array(key, grid, 1)])
     conjugate, n = problem.conjugate, problem.n
-    betas = values if key == "beta" else np.full(len(values), n if beta is None else positive("beta", beta))
+    betas = values if key == "beta" else np.full(len(values), problem.checked_beta(beta))
     kappa = (values * n if key == "ridge" else conjugate.penalty) * n / betas
     if key == "ridge" and problem.intercept:
         intercept_kappa = conjugate.penalty / conjugate.stretch[0] ** 2 * n / betas
         sums = sums_with_intercept(Spectrum(problem.features, problem.y), kappa, intercept_kappa)
     else:
-        spectrum = conjugate.spectrum
-        sums = spectral_sums(spectrum.squares, spectrum.projected, spectrum.outside, kappa[:, None])
+        sums = spectral_sums(conjugate.spectrum, kappa[:, None])
     return _table(
         {key: values} | free_energy(sums, n, betas, conjugate.noise), key, key == "ridge" and betas[0] == n
     )
@@ -108,10 +69,36 @@ def over_widths(
     the features adds the asymptotic BIC⁺. Otherwise a grid of widths is sampled, with standard errors.
     """
     grid = None if widths is None else [problem.narrowed(width).p for width in widths]
-    if problem.has_closed_form:
-        table = _exact_widths(problem, beta, extra, test, feature_map)
-        return table if grid is None else table.loc[grid]
-    if extra or test or feature_map:
-        raise InputError("extra, test and feature_map need a closed form; use criteria() on narrowed(p).")
-    rows = comparison.sampled_sweep.rows(problem, grid, runner, seed, beta=beta, target_se=target_se)
-    return _table(rows, "p", beta in (None, problem.n))
+    if not problem.has_closed_form:
+        if extra or test or feature_map:
+            raise InputError("extra, test and feature_map need a closed form; use criteria() on narrowed(p).")
+        rows = comparison.sampled_sweep.rows(problem, grid, runner, seed, beta=beta, target_se=target_se)
+        return _table(rows, "p", beta in (None, problem.n))
+    extra = [extra] if isinstance(extra, str) else extra
+    require_known("extra column", _EXTRAS, *extra)
+    beta = problem.checked_beta(beta)
+    if test is not None:
+        features = problem.checked_features(test[0])
+        y = finite_array("test y", test[1], 1)
+        if len(features) != len(y):
+            raise InputError(f"The test features have {len(features)} rows, but the test y has {len(y)}.")
+        test = features, y
+    columns = sweep(
+        problem.conjugate,
+        beta,
+        leave_one_out="aic_plus" in extra,
+        test=test,
+        reverse="bic_minus" in extra,
+    )
+    if "classical" in extra:
+        fits = nested_least_squares(problem)
+        columns |= {"k": fits.k, "aic": fits.aic, "bic": fits.bic}
+    p = np.arange(1, problem.p + 1)
+    columns = {"p": p} | {name: values[int(problem.intercept) :] for name, values in columns.items()}
+    if feature_map:
+        columns["covariance_limit"] = covariance_limit(problem, p, beta, feature_map)
+        columns["limit_applies"] = feature_map.could_have_made(problem.features)
+        asymptotic = columns["bic_plus"] - columns["covariance_term"] + columns["covariance_limit"]
+        columns["bic_plus_asymptotic"] = np.where(columns["limit_applies"], asymptotic, np.nan)
+    table = _table(columns, "p", beta == problem.n)
+    return table if grid is None else table.loc[grid]

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from ppl_gibbs.errors import positive, unknown, whole
+from ppl_gibbs.errors import positive, require_known, whole
 from ppl_gibbs.support.arrays import Array
 
 from .features import Activation, RandomFeatures
@@ -34,8 +34,7 @@ class Experiment:
         anisotropic: bool = False,
         seed: int = 0,
     ):
-        if teacher not in ("linear", "features"):
-            raise unknown("teacher", teacher, ["linear", "features"])
+        require_known("teacher", ["linear", "features"], teacher)
         self.width = whole("width", width)
         self._is_linear = teacher == "linear"
         widest = width if self._is_linear else max(width, whole("teacher_width", teacher_width))

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
-from ppl_gibbs.errors import InputError, unknown, whole
+from ppl_gibbs.errors import InputError, require_known, whole
 from ppl_gibbs.support.arrays import Array, finite_array
 
 type Activation = str | Callable[[Array], Array]
@@ -35,8 +35,7 @@ class Moments(NamedTuple):
 def activation_function(activation: Activation) -> Callable[[Array], Array]:
     if callable(activation):
         return activation
-    if activation not in ACTIVATIONS:
-        raise unknown("activation", activation, ACTIVATIONS)
+    require_known("activation", ACTIVATIONS, activation)
     return ACTIVATIONS[activation]
 
 

@@ -41,18 +41,18 @@ class Predictor:
     @classmethod
     def of(cls, problem: Problem, draws: Any) -> "Predictor":
         """From the posterior draws of the problem's model."""
-        unknowns = [name for name in problem.parameters if name not in problem.fixed_parameters]
+
         names = ["intercept"] * problem.intercept + ["w"] * bool(problem.p)
         if (
-            any(name not in draws for name in [*names, *unknowns])
+            any(name not in draws for name in names + problem.unknowns)
             or draws.sizes.get("feature", 0) != problem.p
         ):
             raise InputError("That result does not come from this problem's model.")
-        flat = {name: np.concatenate(draws[name].values) for name in [*names, *unknowns]}
-        coefficients = np.hstack(
-            [flat[name][:, None] if name == "intercept" else flat[name] for name in names]
-        )
-        return cls(problem.likelihood, coefficients, {name: flat[name] for name in unknowns}, problem.vectors)
+        flat = {name: np.concatenate(draws[name].values) for name in names + problem.unknowns}
+        if problem.intercept:
+            flat["intercept"] = flat["intercept"][:, None]
+        coefficients = np.hstack([flat.pop(name) for name in names])
+        return cls(problem.likelihood, coefficients, flat, problem.vectors)
 
     def _by_row(self, fixed: dict[str, Any]) -> dict[str, Array]:
         return {name: value for name, value in fixed.items() if np.ndim(value) and name not in self.vectors}

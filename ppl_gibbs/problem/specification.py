@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ppl_gibbs.errors import InputError, positive, unknown, whole
+from ppl_gibbs.errors import InputError, positive, require_known, whole
 from ppl_gibbs.support.arrays import Array, finite_array
 
 from .conjugate import Conjugate
@@ -84,9 +84,10 @@ class Problem:
         self.scales_with_noise = ridge is not None and is_prior(noise_sd)
         """Whether `prior_sd` and `intercept_sd` are in units of the unknown noise."""
         if self.ridge is not None:
-            if np.ndim(1.0 if self.scales_with_noise else noise_sd):
+            unit = 1.0 if self.scales_with_noise else noise_sd
+            if np.ndim(unit):
                 raise InputError("ridge needs a single noise_sd; with one for each row, give prior_sd.")
-            prior_sd = (1.0 if self.scales_with_noise else noise_sd) / np.sqrt(self.ridge * self.n)
+            prior_sd = unit / np.sqrt(self.ridge * self.n)
         self.prior_sd = checked("prior_sd", prior_sd, None, True)
         self.typical_parameters = dict.fromkeys(self.parameters, 1.0) | self.fixed_parameters
         self.responses = self.y
@@ -100,10 +101,9 @@ class Problem:
 
     def checked_parameters(self, given: dict[str, Any], rows: int) -> dict[str, Any]:
         for name, value in given.items():
-            if name not in self.likelihood.parameters:
-                raise unknown(
-                    f"argument for the {self.likelihood.name} likelihood:", name, self.likelihood.parameters
-                )
+            require_known(
+                f"argument for the {self.likelihood.name} likelihood:", self.likelihood.parameters, name
+            )
             if value is None:
                 raise InputError(
                     f"The {self.likelihood.name} likelihood needs {name}=, as a value or a prior."
@@ -122,6 +122,11 @@ class Problem:
     @property
     def fixed_parameters(self) -> dict[str, Any]:
         return {name: value for name, value in self.parameters.items() if not is_prior(value)}
+
+    @property
+    def unknowns(self) -> list[str]:
+        """The likelihood's parameters that have a prior."""
+        return [name for name, value in self.parameters.items() if is_prior(value)]
 
     @property
     def by_row(self) -> set[str]:
@@ -146,6 +151,9 @@ class Problem:
         """The features after any column of ones."""
         return np.column_stack([np.ones(len(features)), features]) if self.intercept else features
 
+    def checked_beta(self, beta: float | None) -> float:
+        return float(self.n) if beta is None else positive("beta", beta)
+
     def checked_features(self, features: ArrayLike) -> Array:
         names = list(getattr(features, "columns", []))
         if self.feature_names and names not in (self.feature_names, list(range(len(names)))):
@@ -162,7 +170,7 @@ class Problem:
         """The Gibbs posterior ∝ prior × exp(−β L_E) as a plain `pm.Model`. β defaults to n."""
         from .pymc_model import build  # The closed forms need no PyMC.
 
-        return build(self, self.n if beta is None else positive("beta", beta))
+        return build(self, self.checked_beta(beta))
 
     def narrowed(self, width: int) -> Self:
         """The same problem with only the first `width` features."""

@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from ppl_gibbs import report as renderings
-from ppl_gibbs.errors import InputError, require_format, unknown
+from ppl_gibbs.errors import InputError, require_format, require_known
 from ppl_gibbs.support.folder import Folder
 
 FORMAT = 1
@@ -191,8 +191,7 @@ class Report(BaseModel):
 
     def figure(self, name: str, axes: Any = None) -> Any:
         """Draw a figure by its name, on the given axes (one for each panel) or on new ones."""
-        if name not in self.figures:
-            raise unknown("figure", name, self.figures)
+        require_known("figure", self.figures, name)
         return self.figures[name].draw(axes)
 
     def to_json(self) -> str:

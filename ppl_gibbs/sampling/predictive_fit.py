@@ -33,13 +33,20 @@ def not_pointwise(result: Evidence, n: int) -> str:
 
 def leave_one_out(result: Evidence, n: int) -> tuple[dict[str, Any], str]:
     """ArviZ's PSIS-LOO over n observations, and why it is not available, if it is not."""
+    elpd, worst, limit = np.full(1, np.nan), np.nan, 0.0
     try:
         obstacle = not_pointwise(result, n)
-        elpd, worst, limit = (np.full(1, np.nan), np.nan, 0.0) if obstacle else _psis(pointwise(result))
+        if not obstacle:
+            elpd, worst, limit = _psis(pointwise(result))
     except Exception as error:  # A side column must not cost the evidence.
-        obstacle, elpd, worst, limit = f"{type(error).__name__}: {error}", np.full(1, np.nan), np.nan, 0.0
-    row = {"elpd_loo": float(elpd.sum()), "loo_se": float(elpd.std() * np.sqrt(len(elpd))), "pareto_k": worst}
-    return row | {"loo_reliable": worst <= limit and result.reliable}, obstacle
+        obstacle = f"{type(error).__name__}: {error}"
+    row = {
+        "elpd_loo": float(elpd.sum()),
+        "loo_se": float(elpd.std() * np.sqrt(len(elpd))),
+        "pareto_k": worst,
+        "loo_reliable": worst <= limit and result.reliable,
+    }
+    return row, obstacle
 
 
 def _psis(values: Array) -> tuple[Array, float, float]:

@@ -12,12 +12,11 @@ from ppl_gibbs.errors import whole
 from ppl_gibbs.jobs.runner import Runner
 from ppl_gibbs.problem.likelihoods import resolve
 from ppl_gibbs.report.record import Report
-from ppl_gibbs.tables.preparation import TrainingData, prepare
+from ppl_gibbs.tables.preparation import prepare
 from ppl_gibbs.tables.reading import read_table
 
 from .candidates import random_map
 from .chosen import ChosenModel
-from .conjugate import copied_rows
 from .figures import selection_report
 from .search import Search
 
@@ -62,13 +61,13 @@ def select(
     runner = Runner(out, **runner_options)
     frame = read_table(frame) if isinstance(frame, str | Path) else frame
     data = prepare(frame, target, drop, categorical, likelihood and resolve(likelihood).name)
-    copies = copied_rows(data.inputs, data.y) if data.likelihood == "normal" else 0
+
     with runner.held():
         if runner.folder:
             runner.folder.require_ours("model.nc")
-        search = Search(data, copies, seed, runner)
+        search = Search(data, seed, runner)
         ranking, name = search.ranking()
-        best = _chosen(data, search, ranking.loc[name], copies)
+        best = _chosen(search, name)
         settings = {
             "table": frame.attrs.get("source"),
             "target": data.target.name,
@@ -77,25 +76,22 @@ def select(
             "widths": search.widths,
         }
         checks = [best.check(seed)] if check else []
-        report = selection_report(
-            data, search, ranking, best, checks, settings=settings, timings=runner.seconds
-        )
+        report = selection_report(search, ranking, best, checks, settings=settings, timings=runner.seconds)
         if runner.folder:
             runner.publish(report, {"model.nc": best.to_bytes()})
     return Selection(best, ranking, report)
 
 
-def _chosen(data: TrainingData, search: Search, row: pd.Series, copies: int) -> ChosenModel:
-    candidate = search.candidates[str(row.name)]
-    run = search.samples.get(str(row.name), {})
+def _chosen(search: Search, name: str) -> ChosenModel:
+    data = search.training
+    candidate = search.candidates[name]
+    row = search.rows.loc[name]
+    run = search.samples.get(name, {})
     arrays = {"inputs": data.inputs, "y": data.y}
     if features := random_map(candidate, data.inputs, int(row["seed"])):
         arrays |= {"feature_weights": features.weights, "feature_offsets": features.offsets}
-    if run:
-        arrays |= {
-            name: np.array(draws)
-            for name, draws in (run["drawn"] | {"coefficients": run["coefficients"]}).items()
-        }
+    for key, draws in run.get("draws", {}).items():
+        arrays[key] = np.array(draws)
     return ChosenModel(
         **vars(candidate),
         likelihood=data.likelihood,
@@ -107,7 +103,7 @@ def _chosen(data: TrainingData, search: Search, row: pd.Series, copies: int) -> 
         reasons=[
             f"{name}: {reason}" for name, rival in search.samples.items() for reason in rival["reasons"]
         ],
-        copies=copies,
+        copies=search.copies,
         encoders=data.encoders,
         target=data.target,
         arrays=arrays,

@@ -20,11 +20,11 @@ _NARROWEST = 8
 _CHUNK_ROWS = 8192
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Candidate:
     kind: str
-    activation: str = ""
-    width: int = 0
+    activation: str
+    width: int
 
     @property
     def name(self) -> str:
@@ -58,7 +58,8 @@ class Design:
     """A candidate's features, centred and scaled to unit total variance on the training rows."""
 
     def __init__(self, candidate: Candidate, inputs: Array, features: RandomFeatures | None):
-        self._candidate, self.random_map = candidate, features
+        self._is_linear = candidate.kind == LINEAR
+        self._map = features
         self.training = self._raw(inputs)
         self._centre = self.training.mean(axis=0)
         self.training -= self._centre
@@ -66,11 +67,11 @@ class Design:
         self.training /= self._scale
 
     def _raw(self, inputs: Array) -> Array:
-        if not self.random_map:
-            return inputs.copy() if self._candidate.kind == LINEAR else inputs[:, :0].copy()
-        features = np.empty((len(inputs), self.random_map.width))
+        if not self._map:
+            return inputs.copy() if self._is_linear else inputs[:, :0].copy()
+        features = np.empty((len(inputs), self._map.width))
         for start in range(0, len(inputs), _CHUNK_ROWS):
-            features[start : start + _CHUNK_ROWS] = self.random_map(inputs[start : start + _CHUNK_ROWS])
+            features[start : start + _CHUNK_ROWS] = self._map(inputs[start : start + _CHUNK_ROWS])
         return features
 
     def __call__(self, inputs: Array) -> Array:

@@ -27,12 +27,9 @@ _ROWS_AT_ONCE = 4096
 
 
 @dataclass(eq=False, repr=False)
-class ChosenModel:
+class ChosenModel(Candidate):
     FORMAT = 1
 
-    kind: str
-    activation: str
-    width: int
     likelihood: str
     log_evidence: float
     """The mean over draws of the features, by which it was ranked."""
@@ -48,21 +45,16 @@ class ChosenModel:
     """The training data, the features' weights, and any posterior draws."""
 
     @property
-    def name(self) -> str:
-        return Candidate(self.kind, self.activation, self.width).name
-
-    @property
     def reliable(self) -> bool:
         return not self.reasons
 
     @cached_property
     def _design(self) -> Design:
-        candidate = Candidate(self.kind, self.activation, self.width)
-        if features := random_map(candidate, self.arrays["inputs"], 0):
+        if features := random_map(self, self.arrays["inputs"], 0):
             # Stored, not drawn again from a seed, as NumPy's streams may change.
             features.weights = self.arrays["feature_weights"]
             features.offsets = self.arrays["feature_offsets"]
-        return Design(candidate, self.arrays["inputs"], features)
+        return Design(self, self.arrays["inputs"], features)
 
     @cached_property
     def exact(self) -> UnknownScale:
@@ -75,9 +67,8 @@ class ChosenModel:
     def _inputs(self, columns: Columns) -> Array:
         if not len(columns.index):
             raise InputError("There are no rows to predict.")
-        return encode_all(
-            self.encoders, [encoder.read(columns) for encoder in self.encoders], len(columns.index)
-        )
+        values = [encoder.read(columns) for encoder in self.encoders]
+        return encode_all(self.encoders, values, len(columns.index))
 
     def predict(self, frame: pd.DataFrame, level: float = 0.9) -> pd.DataFrame:
         """For each row, the mean and central interval of its target, or each class's probability.
@@ -160,10 +151,8 @@ class ChosenModel:
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> "ChosenModel":
         stored = json.loads(tree.attrs["model"])
-        stored |= {
-            "encoders": [Encoder(**encoder) for encoder in stored["encoders"]],
-            "target": Encoder(**stored["target"]),
-        }
+        stored["encoders"] = [Encoder(**encoder) for encoder in stored["encoders"]]
+        stored["target"] = Encoder(**stored["target"])
         return cls(**stored, arrays={str(name): array.values for name, array in tree.data_vars.items()})
 
     def __repr__(self) -> str:

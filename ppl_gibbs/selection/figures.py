@@ -21,13 +21,13 @@ _DIAGONAL = Series.guide([0, 1], [0, 1])
 
 
 def selection_report(
-    data: TrainingData,
     search: Search,
     ranking: pd.DataFrame,
     best: ChosenModel,
     checks: list[Check],
     **context: Any,
 ) -> Report:
+    data = search.training
     frame = ranking.rename_axis("candidate").reset_index()
     columns = ["candidate", "log_evidence", "se", "draws_sd", "tied", "method", *_CRITERIA]
     shown = frame[(frame.index < _SHOWN_CANDIDATES) | (frame["kind"] != RANDOM)]
@@ -46,10 +46,14 @@ def selection_report(
         "log_evidence",
         "se",
         "draw_log_evidence",
+        "reliable",
     ]
     extras = {
-        "best": {key: getattr(best, key) for key in [*described, "reliable"]},
+        "best": {key: getattr(best, key) for key in described},
         "candidates": frame.to_dict("records"),
+        "columns": data.columns,
+        "rows": data.rows,
+        "leaks": data.leaks,
     }
     criteria = Section.of(
         "Criteria against width",
@@ -75,7 +79,7 @@ def selection_report(
         checks=checks,
         sections=[criteria, _split(ranking, best), _predictive_checks(best), about_data],
         seeds=search.seeds,
-        **context | strict(extras | {"columns": data.columns, "rows": data.rows, "leaks": data.leaks}),
+        **context | strict(extras),
     )
 
 
@@ -85,7 +89,7 @@ def _listed(names: Any, most: int = 8) -> str:
 
 
 def _about_ranking(search: Search, ranking: pd.DataFrame, best: ChosenModel) -> list[str]:
-    lines, n = [], len(best.arrays["y"])
+    lines = []
     if ties := [name for name in ranking.index[ranking["tied"]] if name != best.name]:
         lines.append(
             f"Tied with it, within {TIE_NATS:g} nat and two standard errors: {_listed(ties)}. Of tied "
@@ -103,7 +107,7 @@ def _about_ranking(search: Search, ranking: pd.DataFrame, best: ChosenModel) -> 
         lines.append(
             f"The winner is at the edge of the grid, the {side} tried, so a model beyond it might do better."
         )
-    if search.widths and search.widths[-1] < n:
+    if search.widths and search.widths[-1] < len(best.arrays["y"]):
         lines.append(
             f"With this many rows, widths stop at {search.widths[-1]}, below n, to bound time and memory."
         )

@@ -103,10 +103,8 @@ def sample_job(candidate: Candidate, inputs: Array, seed: int, **data: Any) -> d
     result = evidence(problem.model(), seed=seed, target_se=0.3)
     predictor = Predictor.of(problem, result.posterior["posterior"])
     kept = slice(None, None, max(len(predictor.coefficients) // _KEPT_DRAWS, 1))
-    return {name: getattr(result, name) for name in ("log_evidence", "se", "fit", "reasons")} | {
-        "coefficients": predictor.coefficients[kept].round(7),
-        "drawn": {name: draws[kept] for name, draws in predictor.drawn.items()},
-    }
+    draws = predictor.drawn | {"coefficients": predictor.coefficients.round(7)}
+    return result.to_dict() | {"draws": {name: values[kept] for name, values in draws.items()}}
 
 
 def stored_predictor(

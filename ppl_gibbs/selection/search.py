@@ -1,5 +1,6 @@
 """Score every candidate, and rank them."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from .candidates import (
     Candidate,
     widths,
 )
-from .conjugate import exact_job
+from .conjugate import copied_rows, exact_job
 
 TIE_NATS = 1.0
 """A Bayes factor below e is a tie, even when both evidences are exact."""
@@ -29,13 +30,16 @@ _MOST_SAMPLED = 4
 
 
 class Search:
-    def __init__(self, data: TrainingData, copies: int, seed: int, runner: Runner):
-        self._training, self._runner = data, runner
+    def __init__(self, data: TrainingData, seed: int, runner: Runner):
+        self.training = data
+        self._runner = runner
         self.is_exact = data.likelihood == "normal"
+        self.copies = copied_rows(data.inputs, data.y) if self.is_exact else 0
         self._data: dict[str, Any] = {"inputs": data.inputs, "y": data.y}
-        self._data |= (
-            {"copies": copies} if self.is_exact else {"likelihood": data.likelihood, "target": data.target}
-        )
+        if self.is_exact:
+            self._data["copies"] = self.copies
+        else:
+            self._data |= {"likelihood": data.likelihood, "target": data.target}
         classes = len(data.target.levels) if data.likelihood == "categorical" else 1
         self.widths = widths(len(data.y), classes, not self.is_exact) if data.encoders else []
         self.samples: dict[str, dict[str, Any]] = {}
@@ -45,37 +49,29 @@ class Search:
         self.unsampled_contenders = [] if self.is_exact else self._sample_contenders()
 
     def _score(self, seed: int) -> pd.DataFrame:
-        groups = {
-            (f"{activation} features, draw {draw + 1}", draw): [
-                Candidate(RANDOM, activation, p) for p in self.widths
-            ]
-            for draw in range(_DRAWS if self.widths else 0)
-            for activation in ACTIVATIONS
-        }
-        groups["intercept and linear", 0] = [
-            Candidate(INTERCEPT),
-            Candidate(LINEAR, "", self._training.inputs.shape[1]),
-        ][: 1 + bool(self.widths)]
         score = exact_job if self.is_exact else selection.sampled.screen_job
-        self.seeds = {name: seed_for(seed, name) for name, _ in groups}
-        jobs = [
-            Job(
-                name,
-                score,
-                self._data
-                | {"candidates": candidates, "seed": self.seeds[name]}
-                | ({} if self.is_exact else {"classical": draw == 0}),
-            )
-            for (name, draw), candidates in groups.items()
-        ]
+        jobs = []
+
+        def add(name: str, candidates: list[Candidate], is_first_draw: bool) -> None:
+            self.seeds[name] = seed_for(seed, name)
+            self.candidates |= {candidate.name: candidate for candidate in candidates}
+            arguments = self._data | {"candidates": candidates, "seed": self.seeds[name]}
+            if not self.is_exact:
+                arguments["classical"] = is_first_draw
+            jobs.append(Job(name, score, arguments))
+
+        plain = [Candidate(INTERCEPT, "", 0)]
+        if self.widths:
+            plain.append(Candidate(LINEAR, "", self.training.inputs.shape[1]))
+            for draw, activation in product(range(_DRAWS), ACTIVATIONS):
+                wide = [Candidate(RANDOM, activation, p) for p in self.widths]
+                add(f"{activation} features, draw {draw + 1}", wide, draw == 0)
+        add("intercept and linear", plain, True)
         results = self._runner.run(jobs)
-        self.candidates = {
-            candidate.name: candidate for candidates in groups.values() for candidate in candidates
-        }
         draws = pd.DataFrame(
-            {"name": candidate.name, "seed": self.seeds[name]} | scores
-            for (name, _), candidates in groups.items()
-            for candidate, scores in zip(candidates, results[name], strict=True)
+            {"name": candidate.name, "seed": self.seeds[job.name]} | scores
+            for job in jobs
+            for candidate, scores in zip(job.arguments["candidates"], results[job.name], strict=True)
         )
         by_candidate = draws.groupby("name", sort=False)
         # The mean of log Z, not of Z, which one lucky draw would dominate.
@@ -94,11 +90,8 @@ class Search:
     def _sample_contenders(self) -> list[str]:
         """Sample each contender's typical draw, and correct its mean by the screen's measured error there."""
         rows, largest_error = self.rows, 0.0
-        wide = [
-            name
-            for name in rows.sort_values("log_evidence", ascending=False).index
-            if self.candidates[name].kind == RANDOM
-        ]
+        best_first = rows.sort_values("log_evidence", ascending=False).index
+        wide = [name for name in best_first if self.candidates[name].kind == RANDOM]
         chosen = wide[:2] + [name for name in rows.index if name not in wide]
         while True:
             top = rows["log_evidence"].max() - _SCREEN_MARGIN - largest_error
@@ -116,11 +109,11 @@ class Search:
                 for name in chosen
             ]
             for name, result in zip(chosen, self._runner.run(jobs).values(), strict=True):
-                error = result["log_evidence"] - rows.at[name, "draw_log_evidence"]
+                error = result["log_partition"] - rows.at[name, "draw_log_evidence"]
                 largest_error = max(largest_error, abs(error))
                 self.samples[name] = result
                 rows.loc[name, ["log_evidence", "draw_log_evidence"]] += error
-                rows.at[name, "fit"] = result["fit"] + rows.at[name, "log_evidence"] - result["log_evidence"]
+                rows.at[name, "fit"] = result["fit"] + rows.at[name, "log_evidence"] - result["log_partition"]
                 rows.at[name, "se"] = np.hypot(rows.at[name, "se"], result["se"])
                 rows.at[name, "method"] = "sampled"
                 rows.at[name, "reliable"] = not result["reasons"]
@@ -138,14 +131,14 @@ class Search:
     def ranking(self) -> tuple[pd.DataFrame, str]:
         """The table, best evidence first, and the choice: the simplest kind that ties with the best."""
         rows = self.rows.sort_values("log_evidence", ascending=False, kind="stable")
-        n = len(self._training.y)
+
         eligible = rows[rows["method"] != "Laplace"]
         top = eligible.iloc[0]
         described = pd.DataFrame([vars(self.candidates[name]) for name in rows.index], rows.index)
         table = pd.concat([described, rows], axis=1).assign(
             tied=top["log_evidence"] - rows["log_evidence"] <= TIE_NATS + 2 * np.hypot(top["se"], rows["se"]),
             kl=rows["fit"] - rows["log_evidence"],
-            bic_plus=-rows["log_evidence"] / n,
+            bic_plus=-rows["log_evidence"] / len(self.training.y),
         )
         tied = table.loc[eligible.index].query("tied")
         first = [
@@ -158,7 +151,9 @@ class Search:
             "tied",
             "method",
             "reliable",
+            "fit",
+            "kl",
+            "bic_plus",
         ]
-        first += ["fit", "kl", "bic_plus"]
         simplest = min(tied.index, key=lambda name: KINDS.index(tied.at[name, "kind"]))
         return table[first + [name for name in table if name not in first]], simplest

@@ -61,9 +61,11 @@ def graph_key(inputs: Sequence[Any], outputs: Sequence[Any]) -> str:
 def _value(variable: Any) -> Any:
     if type(variable.type).__name__.startswith("Random"):
         return None
-    if not hasattr(variable, "get_value") and not hasattr(variable, "data"):
-        raise Opaque
-    return variable.get_value(borrow=True) if hasattr(variable, "get_value") else variable.data
+    if hasattr(variable, "get_value"):
+        return variable.get_value(borrow=True)
+    if hasattr(variable, "data"):
+        return variable.data
+    raise Opaque
 
 
 def _graph_content(value: Any) -> Any:

@@ -43,7 +43,7 @@ def leading_svd(features: Array, floor: float) -> tuple[Array, Array]:
 class Spectrum:
     """B = left @ diag(singular) @ right.T, and y in the same basis.
 
-    `kept` is κ/(s + κ) for a penalty κ and each squared singular value s: the share that is left unfitted.
+    Its methods take the ridge penalty κ.
     """
 
     @one_blas_thread()
@@ -63,18 +63,23 @@ class Spectrum:
     def right(self) -> Array:
         return self._features.T @ (self.left / self.singular)
 
+    def kept(self, kappa: Any) -> Array:
+        """κ/(s + κ) for each squared singular value s: the share that is left unfitted."""
+        return kappa / (self.squares + kappa)
+
     def weights(self, kappa: Any) -> Array:
         """For one κ, or a column for each of a column of them."""
         return self.right @ (self.singular * self.projected / (self.squares + kappa)).T
 
-    def residuals(self, kept: Array) -> tuple[Array, Array]:
+    def residuals(self, kappa: Any) -> tuple[Array, Array]:
         """Each row's residual, and one minus its leverage."""
+        kept = self.kept(kappa)
         unfitted = np.maximum(1 - np.einsum("ij,ij->i", self.left, self.left), 0) if self._is_tall else 0
         complement = np.einsum("ij,ij,j->i", self.left, self.left, kept) + unfitted
         return self.outside + self.left @ (kept * self.projected), complement
 
-    def shrunk_norms(self, kept: Array, rows: Array | None = None) -> Array:
+    def shrunk_norms(self, kappa: Any, rows: Array | None = None) -> Array:
         """κ aᵀ(BᵀB + κI)⁻¹a for each row a, by default of the identity, along the last axis."""
         seen, norms = (self.right, 1.0) if rows is None else (rows @ self.right, np.sum(rows**2, axis=1))
         unseen = np.maximum(norms - np.sum(seen**2, axis=1), 0) if self._is_wide else 0
-        return (seen**2 @ kept.T).T + unseen
+        return (seen**2 @ self.kept(kappa).T).T + unseen

@@ -38,16 +38,13 @@ def folded(name: Any) -> str:
     return unicodedata.normalize("NFKC", tidy(name)).casefold().removesuffix(".")
 
 
-def is_typed(column: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
-
-
 class Cells:
     """One column. Each distinct value is examined once."""
 
     def __init__(self, name: str, column: pd.Series):
         self.name, self.index = name, column.index
-        self._typed = column.astype("float64") if is_typed(column) else None
+        is_typed = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
+        self._typed = column.astype("float64") if is_typed else None
         self.is_declared_category = isinstance(column.dtype, pd.CategoricalDtype)
         if self._typed is None:
             try:
@@ -159,7 +156,7 @@ class Columns:
             raise InputError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
         names = [tidy(name) or f"(column {i + 1})" for i, name in enumerate(frame.columns)]
         for name in names:
-            if sum(other == name for other in names) > 1:
+            if names.count(name) > 1:
                 raise InputError(f"Two columns are named {name!r}. Rename one.")
         self._separator = frame.attrs.get("separator")
         self.set_aside = _not_data(frame, names)
@@ -173,9 +170,9 @@ class Columns:
         return self.cells[name].numbers(self._mark, self._separator)
 
     def find(self, name: Any) -> str | None:
-        matches = [own for own in self.cells if own == tidy(name)] or [
-            own for own in self.cells if folded(own) == folded(name)
-        ]
+        if tidy(name) in self.cells:
+            return tidy(name)
+        matches = [own for own in self.cells if folded(own) == folded(name)]
         if len(matches) > 1:
             raise InputError(f"{name!r} could mean any of the columns {matches}. Write it exactly.")
         return matches[0] if matches else None
@@ -186,12 +183,10 @@ def _not_data(frame: pd.DataFrame, names: list[str]) -> Any:
     aside = np.zeros(len(frame), bool)
     if "source" not in frame.attrs or not len(frame):
         return aside
-    for position in np.flatnonzero(
-        frame.iloc[:, -1].map(lambda cell: isinstance(cell, str) and cell == frame.columns[-1])
-    ).tolist():
-        aside[position] = [tidy(cell) for cell in frame.iloc[position]] == [
-            tidy(name) for name in frame.columns
-        ]
+    header = list(map(tidy, frame.columns))
+    ends_alike = frame.iloc[:, -1].map(lambda cell: isinstance(cell, str) and cell == frame.columns[-1])
+    for position in np.flatnonzero(ends_alike).tolist():
+        aside[position] = list(map(tidy, frame.iloc[position])) == header
     for position in range(len(frame) - 1, max(len(frame) - 6, 0), -1):
         texts = [folded(cell) for cell in frame.iloc[position].dropna() if tidy(cell)]
         is_note = len(texts) == 1 and len(names) > 1 and len(texts[0].split()) > 1

@@ -11,6 +11,10 @@ from ppl_gibbs.support.arrays import Array
 from .cells import Columns, folded
 
 
+def commonest_spellings(labels: pd.Series) -> dict[str, str]:
+    return {folded(label): label for label in labels.value_counts(ascending=True).index}
+
+
 @dataclass(frozen=True)
 class Encoder:
     """A number is standardised. A category becomes centred indicators, of which two levels need only one."""
@@ -25,7 +29,7 @@ class Encoder:
         if values.dtype != object:
             largest = values.abs().max()  # Squares of raw values could overflow.
             return cls(name, [float(values.mean())], float((values / largest).std(ddof=0) * largest))
-        spelling = {folded(label): label for label in values.value_counts(ascending=True).index}
+        spelling = commonest_spellings(values)
         levels = [spelling[key] for key in sorted(spelling)]
         indicators = cls(name, [0.0], 1.0, levels).encode(values)
         return cls(
@@ -62,10 +66,5 @@ class Encoder:
 
 def encode_all(encoders: list[Encoder], values: list[pd.Series], rows: int) -> Array:
     """Scaled so that the columns' mean variance is one, as random features expect."""
-    inputs = np.hstack(
-        [
-            np.empty((rows, 0)),
-            *(encoder.encode(column) for encoder, column in zip(encoders, values, strict=True)),
-        ]
-    )
+    inputs = np.hstack([np.empty((rows, 0)), *map(Encoder.encode, encoders, values)])
     return inputs * np.sqrt(inputs.shape[1] / max(len(encoders), 1))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_gibbs.errors import InputError, unknown
+from ppl_gibbs.errors import InputError, require_known, unknown
 from ppl_gibbs.support.arrays import Array
 
-from .cells import Columns, folded
-from .encoding import Encoder, encode_all
+from .cells import Cells, Columns, folded
+from .encoding import Encoder, commonest_spellings, encode_all
 from .leaks import determines, linear_leak
 from .reading import require_size
 
@@ -64,53 +64,44 @@ def prepare(
     kinds = {name: "category" if column.dtype == object else "number" for name, column in values.items()}
     response = values.pop(target)
     left_out = dict.fromkeys(dropped, "dropped on request")
-    left_out |= {
-        name: why
-        for name, column in values.items()
-        if (why := _useless(name, column, response.notna(), len(values)))
-    }
+    kept = dict(values)
+
+    def leave_out(name: str, why: str) -> None:
+        left_out[name] = why
+        del kept[name]
 
     def complete_rows() -> pd.Series:
-        present = pd.DataFrame(
-            {name: column.notna() for name, column in values.items() if name not in left_out}, response.index
-        )
-        return present.all(axis=1) & response.notna()
+        return pd.concat([response, *kept.values()], axis=1).notna().all(axis=1)
 
-    while complete_rows().sum() < response.notna().sum() / 2:
-        worst = max(
-            (name for name in values if name not in left_out), key=lambda name: values[name].isna().sum()
-        )
-        left_out[worst] = "its missing cells, with the others', would cost over half of the rows"
+    for name, column in values.items():
+        if why := _useless(name, column, response.notna(), len(values)):
+            leave_out(name, why)
+    while complete_rows().sum() < response.count() / 2:
+        worst = min(kept, key=lambda name: kept[name].count())
+        leave_out(worst, "its missing cells, with the others', would cost over half of the rows")
     used = complete_rows()
-    likelihood, target_encoder, y, notes = _target(
-        target, response[used].set_axis(columns.index[used]), likelihood
-    )
-    left_out |= {
-        name: "constant in the rows used"
-        for name in values
-        if name not in left_out and values[name][used].nunique() < 2
-    }
+    labelled = response.set_axis(columns.index)
+    likelihood, target_encoder, y, notes = _target(target, labelled[used.to_numpy()], likelihood)
 
-    leaks = [name for name in values if name not in left_out and determines(values[name][used], y)]
-    while combined := linear_leak(
-        {name: values[name][used] for name in values if name not in [*left_out, *leaks]}, y
-    ):
+    for name, column in list(kept.items()):
+        if column[used].nunique() < 2:
+            leave_out(name, "constant in the rows used")
+    leaks = [name for name, column in kept.items() if determines(column[used], y)]
+    while combined := linear_leak({name: kept[name][used] for name in kept if name not in leaks}, y):
         leaks += combined
-    left_out |= dict.fromkeys(leaks, "leak: determines the target exactly")
+    for name in leaks:
+        leave_out(name, "leak: determines the target exactly")
     if leaks:
         notes.insert(
             0,
             f"Leak: {target!r} follows exactly from {', '.join(map(repr, leaks))}, so "
             f"{'that column was' if len(leaks) == 1 else 'those columns were'} left out.",
         )
-        used_now = complete_rows()
-        if used_now.sum() > used.sum():
-            used = used_now
-            _, target_encoder, y, _ = _target(
-                target, response[used].set_axis(columns.index[used]), likelihood
-            )
+        # Rows that lacked only a leak can be used after all.
+        used = complete_rows()
+        _, target_encoder, y, _ = _target(target, labelled[used.to_numpy()], likelihood)
 
-    kept = {name: column[used] for name, column in values.items() if name not in left_out}
+    kept = {name: column[used] for name, column in kept.items()}
     encoders = [Encoder.fit(name, column) for name, column in kept.items()]
     _require_at_most(
         sum(len(encoder.centre) for encoder in encoders),
@@ -123,8 +114,6 @@ def prepare(
             "column": name,
             "type": kinds.get(name, "not read"),
             "use": "target" if name == target else "left out" if name in left_out else "input",
-        }
-        | {
             "why": left_out.get(name, ""),
             "missing": int(values.get(name, response).isna().sum()) if name in kinds else None,
         }
@@ -159,7 +148,7 @@ def _named(columns: Columns, names: Sequence[str], kind: str) -> list[str]:
 
 def _labels(labels: pd.Series) -> pd.Series:
     """Spellings that differ only in letter case become the commonest one."""
-    spelling = {folded(label): label for label in labels.value_counts(ascending=True).index}
+    spelling = commonest_spellings(labels)
     return labels.map({label: spelling[folded(label)] for label in labels.dropna().unique()}).astype(object)
 
 
@@ -205,8 +194,7 @@ def _target(name: str, response: pd.Series, likelihood: str | None) -> tuple[str
                 "negative_binomial; its evidence is a probability, and cannot be ranked against this one's "
                 "density."
             )
-    if likelihood not in CONTINUOUS + COUNTS + CLASSES:
-        raise unknown("likelihood for a table:", likelihood, CONTINUOUS + COUNTS + CLASSES)
+    require_known("likelihood for a table:", CONTINUOUS + COUNTS + CLASSES, likelihood)
     if likelihood != "normal":
         _require_at_most(
             len(response),
@@ -220,7 +208,7 @@ def _target(name: str, response: pd.Series, likelihood: str | None) -> tuple[str
                 f"The target {name!r} has {distinct} different values; the {likelihood} likelihood takes at "
                 f"most {most}. Merge classes, or choose another target."
             )
-        labels = response if is_text else response.map(lambda value: f"{value:.15g}").astype(object)
+        labels = response if is_text else Cells(name, response).labels()
         encoder = Encoder.fit(name, labels)
         return likelihood, encoder, encoder.codes(labels).astype(float), notes
     if is_text:

@@ -8,6 +8,7 @@ from scipy import stats
 from scipy.special import expit, log_expit, logsumexp, rel_entr, softmax
 
 from ppl_gibbs.analytic.classical import classical_fit
+from ppl_gibbs.analytic.free_energy import log_loss
 from ppl_gibbs.analytic.gibbs import GibbsPosterior
 from ppl_gibbs.comparison.sweeps import over_widths
 from ppl_gibbs.problem.experiment import Experiment
@@ -32,10 +33,6 @@ def _experiment(paper: PaperSettings, seed: int, **changes: Any) -> Experiment:
     options = paper.model_dump(include={"d", "activation", "noise_variance", "teacher_width"})
     options |= {"width": paper.widest, "seed": seed}
     return Experiment(**options | changes)
-
-
-def _log_loss(paper: PaperSettings, mean_square: Any) -> Any:
-    return (np.log(2 * np.pi * paper.noise_variance) + mean_square / paper.noise_variance) / 2
 
 
 def _problem(paper: PaperSettings, source: Experiment, ridge: float | None = None) -> Problem:
@@ -72,7 +69,8 @@ def sweep(paper: PaperSettings, seed: int, ridge: float | None = None, **changes
         table["penalty"] = table["kl"] / paper.n
         tables.append(table)
         draws = [GibbsPosterior(problem.narrowed(p)).draw(1, [seed, offset, p])[0] for p in marked]
-        drawn.append(_log_loss(paper, np.mean([(y - features[:, : len(w)] @ w) ** 2 for w in draws], axis=1)))
+        squares = [(y - features[:, : len(w)] @ w) ** 2 for w in draws]
+        drawn.append(log_loss(np.mean(squares, axis=1), paper.noise_variance))
     return {
         "curves": mean_curves(tables),
         "choices": {name: [table[name].idxmin() for table in tables] for name in setups.CRITERIA},
@@ -109,7 +107,7 @@ def lemma_2(paper: PaperSettings, seed: int) -> dict[str, Any]:
         squares = np.sum((problem.y - features @ mean) ** 2) + np.sum((features @ factor) ** 2)
         second_moment = (mean @ mean + np.sum(factor**2)) / (2 * prior_sd**2)
         kl = second_moment - p / 2 - np.linalg.slogdet(factor / prior_sd)[1]
-        return float(_log_loss(paper, squares / n) + kl / n)
+        return float(log_loss(squares / n, paper.noise_variance) + kl / n)
 
     def unpacked(free: Array) -> tuple[Array, Array]:
         square = free[p:].reshape(p, p)
@@ -157,7 +155,7 @@ def proposition_2(paper: PaperSettings, p: int, beta: float, seed: int) -> dict[
         features, y = source.sample(_TEST_ROWS)
         predictive = third.predict(features, noise=False)
         squares = np.mean((y - predictive.mean()) ** 2 + predictive.var())
-        gaps.append(_log_loss(paper, squares) - third.expected_risk)
+        gaps.append(log_loss(squares, paper.noise_variance) - third.expected_risk)
         loo.append(third.aic_plus - third.expected_risk)
     se = np.hypot(stats.sem(information), stats.sem(gaps))
     return {

@@ -84,21 +84,21 @@ class Effects:
                 self._sums[rv] = self._distribution(rv)
             elif operation(node) == "Scan":
                 self._loop(node)
-            elif any(map(self._sum, node.inputs)) and operation(node) not in ("Shape", "Shape_i", "Sign"):
+            elif self._sum(*node.inputs) and operation(node) not in ("Shape", "Shape_i", "Sign"):
                 self._sums |= dict.fromkeys(node.outputs, self._operation(node))
 
-    def _sum(self, x: Variable) -> Sum:
-        """Empty for what depends on no draw."""
-        return self._sums.get(x, set())
+    def _sum(self, *variables: Variable) -> Sum:
+        """The terms of them all; empty for what depends on no draw."""
+        return set().union(*(self._sums.get(x, ()) for x in variables))
 
     def _reach(self, *variables: Variable, is_scale: bool = False, power: float = 1.0) -> None:
-        for product in (product.to_the(power) for x in variables for product in self._sum(x)):
+        for product in (term.to_the(power) for term in self._sum(*variables)):
             if product.draws:
                 self.products[product] = is_scale or self.products.get(product, False)
 
     def _nonlinear(self, *inputs: Variable, variety: float | None = None) -> Sum:
         self._reach(*inputs)
-        if not any(map(self._sum, inputs)):
+        if not self._sum(*inputs):
             return set()
         return {Product(variety=variety or max(map(self._variety, inputs)))}
 
@@ -140,7 +140,7 @@ class Effects:
             is_shifted = name in ("Add", "Sub") and any(
                 not self._sum(x) and not (is_fixed(x) and not value_of(x).any()) for x in inputs
             )
-            return set().union(*map(self._sum, carried(node)), [_CONSTANT] * is_shifted)
+            return self._sum(*carried(node)).union([_CONSTANT] * is_shifted)
         if name == "Cholesky":
             return self._root(inputs[0])
         if name == "Prod":
@@ -156,13 +156,13 @@ class Effects:
         random = [x for x in inputs if self._sum(x)]
         if len(random) > 1 and type(node.op).__name__ not in ("Elemwise", "LogAddExp"):
             # An operation that cannot be seen into may multiply its inputs.
-            self.unread += [self.draws[d] for x in random for term in self._sum(x) for d, _ in term.draws]
+            self.unread += [self.draws[d] for term in self._sum(*random) for d, _ in term.draws]
         return self._nonlinear(*inputs)
 
     def _loop(self, node: Apply) -> None:
         """One step, taking its state as given, beside the initial state."""
         op = node.op
-        outer = node.op.get_oinp_iinp_iout_oout_mappings()["outer_inp_from_inner_inp"]
+        outer = op.get_oinp_iinp_iout_oout_mappings()["outer_inp_from_inner_inp"]
         handed_in = [*op.inner_seqs(op.inner_inputs), *op.inner_non_seqs(op.inner_inputs)]
         for position, inner in enumerate(op.inner_inputs):
             source = node.inputs[outer[position]]
@@ -170,14 +170,14 @@ class Effects:
             self._sizes[inner] = self._variety(source)
         self._read(list(op.inner_outputs))
         initial = [*op.outer_mitsot(node.inputs), *op.outer_sitsot(node.inputs)]
-        self._sums |= dict.fromkeys(node.outputs, set().union(*map(self._sum, [*op.inner_outputs, *initial])))
+        self._sums |= dict.fromkeys(node.outputs, self._sum(*op.inner_outputs, *initial))
 
     def _distribution(self, rv: Variable) -> Sum:
         kind = family(untruncated(rv))
         owner = self._owners.get(rv, "")
         parts = [x for x in rv.owner.inputs if x in self._owners and not self._graph.is_named(x)]
         others = [x for x in rv.owner.inputs if x not in parts]
-        terms = set().union(*map(self._sum, parts))
+        terms = self._sum(*parts)
         if kind not in FAMILIES:
             self.unread += [owner] * bool(owner and not parts)
             self._reach(*others)
@@ -201,6 +201,6 @@ class Effects:
             spread = self._root(scale)
         elif _CONSTANT in spread:
             spread = self._nonlinear(scale)
-        terms |= {own.times(term) for term in spread or [_CONSTANT]}.union(*map(self._sum, location))
+        terms |= {own.times(term) for term in spread or [_CONSTANT]} | self._sum(*location)
         self._sums[rv] = terms
         return self._nonlinear(rv) if kind in ("lognormal", "LogitNormal") else terms

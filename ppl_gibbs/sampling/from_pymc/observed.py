@@ -76,14 +76,11 @@ def _censoring(graph: ModelGraph, name: str) -> Array:
     is_real = y.dtype.kind == "f"
     for part in graph.parts(name):
         marks = {"CensoredRV": [_AT_MOST, _AT_LEAST], "diracdelta": [_POINT_MASS] * is_real}
-        for mark, bound in zip(
-            reversed(marks.get(family(part) or "", [])), part.owner.inputs[::-1], strict=False
-        ):
+        for mark, bound in zip(reversed(marks.get(family(part), [])), part.owner.inputs[::-1], strict=False):
             if is_fixed(bound):
+                is_at_bound = y == value_of(bound).astype(y.dtype if is_real else float)
                 # A count of at most zero is zero.
-                kinds[(y == value_of(bound).astype(y.dtype if is_real else float)) & (is_real | (y != 0))] = (
-                    mark
-                )
+                kinds[is_at_bound & (is_real | (y != 0))] = mark
     return kinds
 
 

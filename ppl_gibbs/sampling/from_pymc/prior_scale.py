@@ -10,20 +10,16 @@ from ppl_gibbs.support.graphs import is_fixed, shape_of, value_of
 
 from .effects import Effects, Product
 from .graph import ModelGraph
-from .scales import FAMILIES, Family, family, parameters, untruncated, with_scale
+from .scales import FAMILIES, Family, family, scale_of, untruncated, with_scale
 
 
 def _family(draw: Variable) -> Family:
-    return FAMILIES[family(untruncated(draw)) or ""]
-
-
-def _scale(draw: Variable) -> Variable:
-    return parameters(draw)[_family(draw).scale]
+    return FAMILIES[family(untruncated(draw))]
 
 
 def _has_own_scale(draw: Variable) -> bool:
     """Not a random one, nor the unit scale of z in tau * z."""
-    return is_fixed(_scale(draw)) and bool(np.any(value_of(_scale(draw)) != 1))
+    return is_fixed(scale_of(draw)) and bool(np.any(value_of(scale_of(draw)) != 1))
 
 
 class Widening:
@@ -69,7 +65,7 @@ class Widening:
                 self._widen(product, is_spread)
         reaching = {draw for product in effects.products for draw, _ in product.draws}
         self._powers |= {
-            draw: 1.0 for draw in effects.draws if draw not in reaching and is_fixed(_scale(draw))
+            draw: 1.0 for draw in effects.draws if draw not in reaching and is_fixed(scale_of(draw))
         }
         self.widened = self._names(draw for draw, power in self._powers.items() if power)
 
@@ -95,7 +91,7 @@ class Widening:
             draw: np.float64(factor) ** (p * _family(draw).power) for draw, p in self._powers.items() if p
         }
         return self._graph.substitute(
-            {draw: with_scale(draw, _scale(draw) * by) for draw, by in factors.items()}
+            {draw: with_scale(draw, scale_of(draw) * by) for draw, by in factors.items()}
         )
 
     @property

@@ -39,10 +39,10 @@ FAMILIES = {
 }
 
 
-def family(rv: Variable) -> str | None:
-    """The distribution's name; none for `pymc.dims`, whose parameters broadcast by other rules."""
+def family(rv: Variable) -> str:
+    """The distribution's name; empty for `pymc.dims`, whose parameters broadcast by other rules."""
     op = rv.owner.op
-    return None if hasattr(rv.type, "dims") else getattr(op, "name", None) or type(op).__name__
+    return "" if hasattr(rv.type, "dims") else getattr(op, "name", None) or type(op).__name__
 
 
 def parameters(rv: Variable) -> list[Variable]:
@@ -57,12 +57,16 @@ def untruncated(rv: Variable) -> Variable:
     return base.make_node(*rv.owner.inputs[:-2]).default_output() if base else rv
 
 
+def scale_of(rv: Variable) -> Variable:
+    return parameters(rv)[FAMILIES[family(untruncated(rv))].scale]
+
+
 def with_scale(rv: Variable, scale: Variable) -> Variable:
     """The same distribution with another scale parameter."""
     if (base := untruncated(rv)) is not rv:
         return pm.Truncated.dist(with_scale(base, scale), *rv.owner.inputs[-2:])
     inputs, given = list(rv.owner.inputs), parameters(rv)
-    position = FAMILIES[family(rv) or ""].scale
+    position = FAMILIES[family(rv)].scale
     # One variable may serve as several parameters.
     places = [place for place, source in enumerate(inputs) if source is given[position]]
     inputs[places[given[:position].count(given[position])]] = scale

@@ -17,6 +17,7 @@ from .scales import (
     POSITIVE,
     family,
     parameters,
+    scale_of,
     untruncated,
     with_scale,
 )
@@ -44,7 +45,7 @@ def tamed(graph: ModelGraph) -> ModelGraph:
 
 
 def _has_vast_tail(rv: Variable, transform: object) -> bool:
-    count = _SHAPES.get(family(untruncated(rv)) or "")
+    count = _SHAPES.get(family(untruncated(rv)))
     if not count or getattr(transform, "name", "") not in ("log", "logodds", "simplex", "interval"):
         return False
     return any(is_fixed(shape) and value_of(shape).min() < _SMALL_SHAPE for shape in parameters(rv)[:count])
@@ -52,10 +53,9 @@ def _has_vast_tail(rv: Variable, transform: object) -> bool:
 
 def _may_have_extreme_scale(graph: ModelGraph, rv: Variable, stretched: Collection[str]) -> bool:
     """Not if the scale comes from priors such as the half-Cauchy, whose logarithms have short tails."""
-    kind = family(rv) or ""
-    if kind not in ON_THE_LINE | {"lognormal", "ZeroSumNormal"}:
+    if family(rv) not in ON_THE_LINE | {"lognormal", "ZeroSumNormal"}:
         return False
-    scale = parameters(rv)[FAMILIES[kind].scale]
+    scale = scale_of(rv)
     return not is_fixed(scale) and any(
         name in stretched
         or family(graph.latents[name]) not in POSITIVE | {"invgamma"}
@@ -70,8 +70,8 @@ def _resolvable(rv: Variable) -> Variable:
     Beyond that the latent is its location, or infinite, as far as a likelihood can tell; the sampler checks
     that. Its prior stays normalised, so the mass out there is kept.
     """
-    position = FAMILIES[family(rv) or ""].location
+    position = FAMILIES[family(rv)].location
     location = 0.0 if position is None else pt.abs(parameters(rv)[position])
     finest = FINEST_RELATIVE_STEP * (location + int(family(rv) == "lognormal")) + 1 / _WIDEST_SCALE
-    scale = parameters(rv)[FAMILIES[family(rv) or ""].scale]
+    scale = scale_of(rv)
     return with_scale(rv, pt.switch(scale < 0, scale, pt.clip(scale, finest, _WIDEST_SCALE)))
