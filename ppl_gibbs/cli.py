@@ -235,9 +235,8 @@ def predict(
     chosen = pg.load(model / "model.nc" if model.is_dir() else model)
     if not hasattr(chosen, "predict"):
         raise InputError(f"{model} holds an evidence, not a model from select.")
-    predictions = chosen.predict(
-        read_table(table, sheet=sheet, encoding=encoding, decimal=decimal), level=level
-    )
+    frame = read_table(table, sheet=sheet, encoding=encoding, decimal=decimal)
+    predictions = chosen.predict(frame, level=level)
     safe = predictions.map(spreadsheet_safe).rename(columns=spreadsheet_safe)
     text = safe.to_csv(index_label="row", lineterminator="\n")
     if out:

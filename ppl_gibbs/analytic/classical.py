@@ -84,8 +84,9 @@ def classical_fit(problem: Problem) -> ClassicalFit:
         )
     basis, _ = nested_basis(problem.design(problem.features))
     unknowns = {name: problem.typical_parameters[name] for name in problem.unknowns}
-    k = basis.shape[1] * max(len(problem.classes) - 1, 1) + sum(map(np.size, unknowns.values()))
-    if basis.shape[1] == problem.n:
+    rank = basis.shape[1]
+    k = rank * max(len(problem.classes) - 1, 1) + sum(map(np.size, unknowns.values()))
+    if rank == problem.n:
         return ClassicalFit(problem.n, k, np.nan, undefined=saturated)
     from .peaks import maximum_likelihood  # Least squares needs no PyMC.
 

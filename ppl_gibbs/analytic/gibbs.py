@@ -56,7 +56,8 @@ class GibbsPosterior:
         self._problem = problem
         self._conjugate = conjugate = problem.conjugate
         self._spectrum = conjugate.spectrum
-        self.n, self.p = problem.n, len(conjugate.stretch)
+        self.n = problem.n
+        self.p = len(conjugate.stretch)
         self.beta = problem.checked_beta(beta)
         self._kappa = conjugate.penalty * self.n / self.beta
         self._squares = self._spectrum.squares
@@ -114,7 +115,8 @@ class GibbsPosterior:
         variance = (relative / self._conjugate.penalty + noise) / self._noise.mean_precision
         # A row of zeros has a certain mean, for which SciPy would give NaN.
         scale = np.maximum(np.sqrt(variance), 1e-150)
-        centre, shape = design @ self.mean, self._noise.shape
+        centre = design @ self.mean
+        shape = self._noise.shape
         return stats.t(2 * shape, centre, scale) if shape < np.inf else stats.norm(centre, scale)
 
     @property
@@ -141,9 +143,8 @@ class GibbsPosterior:
         """Var_P L_E."""
         h = self._squares / (self._squares + self._kappa)
         linear = np.sum(h * (self._complement * self._spectrum.projected) ** 2)
-        return float(
-            linear / (self.beta * self.n * self._conjugate.known_variance) + np.sum(h**2) / (2 * self.beta**2)
-        )
+        quadratic = np.sum(h**2) / (2 * self.beta**2)
+        return float(linear / (self.beta * self.n * self._conjugate.known_variance) + quadratic)
 
     @property
     def reverse_kl(self) -> float:
@@ -166,16 +167,13 @@ class GibbsPosterior:
 
     @property
     def entropy(self) -> float:
-        return (
-            float(np.log(2 * np.pi * self._prior_variances).sum() + self.p + np.log(self._complement).sum())
-            / 2
-        )
+        of_prior = np.log(2 * np.pi * self._prior_variances).sum() + self.p
+        return float(of_prior + np.log(self._complement).sum()) / 2
 
     @property
     def cross_entropy(self) -> float:
         """−E_P log π."""
-        variances = self._prior_variances
-        return float(np.sum(np.log(2 * np.pi * variances) + (self.mean**2 + self.variance) / variances)) / 2
+        return float(log_loss(self.mean**2 + self.variance, self._prior_variances).sum())
 
     def kl_to(self, other: "GibbsPosterior") -> float:
         """D(self‖other), for two posteriors with the same prior, noise and β/n but different data."""
@@ -184,7 +182,8 @@ class GibbsPosterior:
         squares = shift @ shift + np.sum((shift @ scaled) ** 2)
         distance = squares * self._conjugate.penalty / self._conjugate.known_variance
         trace = self._spectrum.shrunk_norms(self._kappa, scaled.T).sum() - self.dof
-        return float(trace + distance + np.log(other._complement).sum() - np.log(self._complement).sum()) / 2
+        log_ratio = np.log(other._complement).sum() - np.log(self._complement).sum()
+        return float(trace + distance + log_ratio) / 2
 
     def __repr__(self) -> str:
         return (

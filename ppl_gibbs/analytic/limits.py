@@ -34,24 +34,31 @@ def _positive(**arrays: ArrayLike) -> list[Array]:
     return [np.asarray(values, float) for values in arrays.values()]
 
 
-def _limit(r: Array, ridge: Array, u: Any, gap: Any, extra: Any = 0.0) -> Limit:
-    """`gap` is min(1, r) − u."""
+def _limit(r: Array, ridge: Array, u: Any, gap: Any, extra_v: Any = 0.0, extra_u: Any = 0.0) -> Limit:
+    """`gap` is min(1, r) − u. The extras are what V and u have beyond a Marchenko–Pastur spectrum's form."""
     k = np.minimum(1, r)
-    covariance = (psi(u, gap + (1 - k)) + r * psi(u / r, (gap + (r - k)) / r) + extra) / 2
+    of_rows = psi(u, gap + (1 - k))
+    of_columns = r * psi(u / r, (gap + (r - k)) / r)
+    covariance = (of_rows + of_columns + extra_v - extra_u) / 2
+    u = u + extra_u
     return Limit(covariance, u, 2 * covariance + u, 4 * u / ridge)
 
 
 def theorem_1(r: ArrayLike, ridge: ArrayLike) -> Limit:
     """The limit for a Marchenko–Pastur spectrum, which needs E f = 0, E f² = 1 and E f′ = 0."""
     r, ridge = _positive(r=r, ridge=ridge)
-    k, distance = np.minimum(1, r), np.abs(1 - r)
+    k = np.minimum(1, r)
+    distance = np.abs(1 - r)
     root = np.sqrt((distance + ridge) ** 2 + 4 * ridge * k)
-    return _limit(r, ridge, 2 * r / (1 + r + ridge + root), 2 * ridge * k / (distance + ridge + root))
+    u = 2 * r / (1 + r + ridge + root)
+    gap = 2 * ridge * k / (distance + ridge + root)
+    return _limit(r, ridge, u, gap)
 
 
 def marchenko_pastur(x: ArrayLike, r: float) -> Array:
     """The density of the p eigenvalues. For r > 1 a further mass 1 − 1/r sits at zero."""
-    (root,), x = np.sqrt(_positive(r=r)), np.asarray(x, float)
+    (root,) = np.sqrt(_positive(r=r))
+    x = np.asarray(x, float)
     inside = np.maximum((x - (1 - root) ** 2) * ((1 + root) ** 2 - x), 0)
     return np.sqrt(inside) / (2 * np.pi * r * np.where(x > 0, x, 1))
 
@@ -60,8 +67,8 @@ def eta_transform(gamma: ArrayLike, r: ArrayLike) -> Array:
     """E 1/(1 + γx) under Marchenko–Pastur."""
     gamma, r = _positive(gamma=gamma, r=r)
     linear = 1 + gamma * (1 - r)
-    root = np.sqrt(linear**2 + 4 * gamma * r)
-    return np.where(linear > 0, 2 / (root + np.abs(linear)), (root + np.abs(linear)) / (2 * gamma * r))
+    total = np.sqrt(linear**2 + 4 * gamma * r) + np.abs(linear)
+    return np.where(linear > 0, 2 / total, total / (2 * gamma * r))
 
 
 def shannon_transform(gamma: ArrayLike, r: ArrayLike) -> Array:
@@ -89,24 +96,23 @@ def lemma_3(r: ArrayLike, ridge: ArrayLike, moments: Moments, phi: float, n: int
         return 2 * ridge * g / (distance + np.sqrt(distance**2 + 4 * ridge * g))
 
     def excess(log_g: Array, r: Array, ridge: Array) -> Array:
-        return _dof(np.exp(log_g), moments, phi)[0] + gap(np.exp(log_g), r, ridge) - np.minimum(1, r)
+        g = np.exp(log_g)
+        return _dof(g, moments, phi)[0] + gap(g, r, ridge) - np.minimum(1, r)
 
     k = np.minimum(1, r)
     low = np.minimum(k / (4 * moments.variance), k * (k / 4 + np.abs(1 - r)) / (4 * ridge))
-    g = np.exp(find_root(excess, (np.log(low), np.log(2 * r / ridge)), args=(r, ridge)).x)
-    (u, slope), x = _dof(g, moments, phi), moments.linear * g / phi
-    limit = _limit(r, ridge, u, gap(g, r, ridge), phi * psi(x / (1 + x), 1 / (1 + x)))
+    bracket = np.log(low), np.log(2 * r / ridge)
+    g = np.exp(find_root(excess, bracket, args=(r, ridge)).x)
+    u, slope = _dof(g, moments, phi)
+    remaining = gap(g, r, ridge)
+    x = moments.linear * g / phi
+    of_inputs = phi * psi(x / (1 + x), 1 / (1 + x))
     if n is None:
-        return limit
+        return _limit(r, ridge, u, remaining, of_inputs)
     outlier = n * moments.mean**2 * g
-    extra_v = np.log1p(outlier) / n
-    extra_u = outlier / (1 + outlier) / (n * (1 + (np.abs(1 - r) + 2 * gap(g, r, ridge)) * slope / ridge))
-    return Limit(
-        limit.covariance_term + (extra_v - extra_u) / 2,
-        u + extra_u,
-        limit.V + extra_v,
-        4 * (u + extra_u) / ridge,
-    )
+    feedback = 1 + (np.abs(1 - r) + 2 * remaining) * slope / ridge
+    extra_u = outlier / (1 + outlier) / (n * feedback)
+    return _limit(r, ridge, u, remaining, of_inputs + np.log1p(outlier) / n, extra_u)
 
 
 def lemma_3_density(x: ArrayLike, r: float, moments: Moments, phi: float) -> Array:
@@ -119,5 +125,6 @@ def lemma_3_density(x: ArrayLike, r: float, moments: Moments, phi: float) -> Arr
         ridge = 1j * far * (1e-10 * x / far) ** fraction - x
         for _ in range(4):
             u, slope = _dof(g, moments, phi)
-            g = g + ((1 - u) * (r - u) - ridge * g) / ((1 + r - 2 * u) * slope + ridge)
+            excess = (1 - u) * (r - u) - ridge * g
+            g = g + excess / ((1 + r - 2 * u) * slope + ridge)
     return np.abs(_dof(g, moments, phi)[0].imag) / (np.pi * r * x)

@@ -16,8 +16,11 @@ from ppl_gibbs.support.numpy_mode import interpreted
 
 
 def maximum_likelihood(problem: Problem, basis: Array, unknowns: dict[str, Any], size: int) -> float:
-    likelihood, free = problem.likelihood, pt.vector(shape=(size,))
-    start, estimated, used = np.zeros(size), {}, 0
+    likelihood = problem.likelihood
+    free = pt.vector(shape=(size,))
+    start = np.zeros(size)
+    estimated = {}
+    used = 0
     for name, value in unknowns.items():
         part = slice(used, used := used + np.size(value))
         is_positive = name in likelihood.positive
@@ -82,7 +85,8 @@ class WeightLaplace:
 
     def _leave_one_out(self, design: Array, eta: Array, factor: Array, scales: Array) -> float:
         """Average each row's likelihood over the posterior of its η, less the row's own Gaussian term."""
-        problem, classes = self._problem, self._classes
+        problem = self._problem
+        classes = self._classes
         stacked = np.kron(np.eye(classes), design)
         whitened = scipy.linalg.solve_triangular(factor, stacked.T, trans=1).reshape(len(factor), classes, -1)
         roots = self._curvature_roots(eta, scales)
@@ -102,7 +106,8 @@ class WeightLaplace:
 
         def log_posterior(w: Array) -> tuple[float, Array]:
             value, slope = self._log_likelihood(design @ w, *scales)
-            return value - precision @ np.sum(w**2, axis=1) / 2, design.T @ slope - precision[:, None] * w
+            pull = precision[:, None] * w
+            return value - np.sum(pull * w) / 2, design.T @ slope - pull
 
         height, gradient = log_posterior(weights)
         for _ in range(30):
@@ -156,4 +161,5 @@ def _climb_axis(function: Callable[[Array], float], point: Array, axis: int) -> 
     bend = max(2 * middle - below - above, step**2 / 16)
     offset = np.clip((above - below) / (2 * bend), -1, 1)
     point += offset * shift
-    return middle + bend * offset**2 / 2, float(np.log(step * np.sqrt(2 * np.pi / bend)))
+    width = step * np.sqrt(2 * np.pi / bend)
+    return middle + bend * offset**2 / 2, np.log(width)

@@ -38,14 +38,15 @@ def orthogonal_features(n: int, p: int, norm: float, rng: np.random.Generator) -
 
 def quadrature(problem: Problem, beta: float | None = None) -> Quadrature:
     gram = problem.features @ problem.features.T
-    if not np.allclose(gram, gram[0, 0] * np.eye(problem.n), atol=1e-9 * gram[0, 0]):
+    square = gram[0, 0]
+    if not np.allclose(gram, square * np.eye(problem.n), atol=1e-9 * square):
         raise ModelError("Quadrature needs features whose rows are orthogonal and of equal length.")
     if is_prior(problem.prior_sd) or problem.unknowns:
         raise ModelError(
             "Quadrature needs fixed values for the prior's scale and the likelihood's parameters."
         )
     power = (beta or problem.n) / problem.n
-    latent_sd = problem.prior_sd * np.sqrt(gram[0, 0])
+    latent_sd = problem.prior_sd * np.sqrt(square)
     integrate = _over_classes if problem.classes else _over_the_line
     coarse, *_ = integrate(problem, latent_sd, power, _POINTS // 2)
     log_z, fit, mean, variance = integrate(problem, latent_sd, power, _POINTS)

@@ -17,7 +17,7 @@ from ppl_gibbs.support.arrays import Array, tails
 from ppl_gibbs.support.spectrum import Spectrum
 
 from .classical import ClassicalFit
-from .free_energy import Sums, free_energy, noise_posterior, noise_without_each_row, psi
+from .free_energy import Sums, free_energy, log_loss, noise_posterior, noise_without_each_row, psi
 from .gibbs import spectral_sums
 
 _MIXTURE_PARTS = 8
@@ -34,7 +34,10 @@ class UnknownScale:
         bounds: tuple[float, float],
     ):
         """`spectrum` holds the standardised target, and `units` its mean and sd. The prior is of log s."""
-        self._spectrum, self._noise, (self.centre, self.unit), self.bounds = spectrum, noise, units, bounds
+        self._spectrum = spectrum
+        self._noise = noise
+        self.centre, self.unit = units
+        self.bounds = bounds
         self.n = len(spectrum.y)
         self.y = self.centre + self.unit * spectrum.y
         self._intercept_leverage = intercept_sd**2 / (1 + self.n * intercept_sd**2)
@@ -72,9 +75,9 @@ class UnknownScale:
 
     def scores(self) -> dict[str, float]:
         rank = len(self._spectrum.squares) + 1
-        variance = np.mean(self._spectrum.outside**2)
-        is_saturated = rank >= self.n or variance < 1e-10
-        best = np.nan if is_saturated else -self.n * (np.log(2 * np.pi * variance * self.unit**2) + 1) / 2
+        variance = self.unit**2 * np.mean(self._spectrum.outside**2)
+        is_saturated = rank >= self.n or variance < 1e-10 * self.unit**2
+        best = np.nan if is_saturated else -self.n * log_loss(variance, variance)
         classical = ClassicalFit(self.n, rank + 1, best)
         loo = -stats.t.logpdf(self.y, *self.leave_one_out()).mean()
         return {
@@ -104,12 +107,12 @@ class UnknownScale:
         def quantile(share: float) -> Array:
             def excess(value: Array, row: Array) -> Array:
                 row = row.astype(int)
-                return (
-                    special.stdtr(dof, (value[:, None] - locations[row]) / scales[row]).mean(axis=1) - share
-                )
+                scores = (value[:, None] - locations[row]) / scales[row]
+                return special.stdtr(dof, scores).mean(axis=1) - share
 
             each = locations + scales * special.stdtrit(dof, share)
-            bracket = each.min(axis=1) - 0.01 * scales[:, 0], each.max(axis=1) + 0.01 * scales[:, 0]
+            margin = 0.01 * scales[:, 0]
+            bracket = each.min(axis=1) - margin, each.max(axis=1) + margin
             return find_root(excess, bracket, args=(np.arange(len(new)),), tolerances={"fatol": 1e-9}).x
 
         lower, upper = map(quantile, tails(level))

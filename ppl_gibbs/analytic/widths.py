@@ -88,10 +88,10 @@ def sweep(
         compressed = np.linalg.qr(np.column_stack([columns, y]), mode="r")
         columns, y = compressed[:, :-1], compressed[:, -1]
     kappa = conjugate.penalty * n / beta
-    held_out = (
-        None if test is None else _HeldOut(conjugate.columns(test[0]) / np.sqrt(kappa), test[1], len(y))
-    )
-    dof, log_determinant, complement = 0.0, 0.0, np.ones((len(y), 1))
+    held_out = test and _HeldOut(conjugate.columns(test[0]) / np.sqrt(kappa), test[1], len(y))
+    dof = 0.0
+    log_determinant = 0.0
+    complement = np.ones((len(y), 1))
     tables = []
     column_squares = np.cumsum(np.einsum("ij,ij->j", columns, columns))
     for block in _blocks(columns, y, kappa):
@@ -125,7 +125,8 @@ class _HeldOut:
 
     def __init__(self, columns: Array, y: Array, training_rows: int):
         self._columns = columns
-        self._errors, self._variance = y[:, None], 0.0
+        self._errors = y[:, None]
+        self._variance = 0.0
         self._smoother = np.zeros((training_rows, len(y)))
 
     def advance(self, block: _Block) -> tuple[Array, Any]:

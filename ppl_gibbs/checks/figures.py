@@ -10,7 +10,7 @@ from ppl_gibbs.report.record import Chains, Figure, Panel, Report, Section, Seri
 
 def errors_panel(title: str, names: Any, errors: Any, se: Any, unit: str = "sampled − exact (nats)") -> Panel:
     points = Series.around("", names, errors, se, style="points", colour=0)
-    return Panel.of(f"{title}, ± 2 se", "", unit, Series.guide(names, [0] * len(names)), points)
+    return Panel.of(f"{title}, ± 2 se", "", unit, Series.guide(names, 0), points)
 
 
 def errors_row(run: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,10 @@ from ppl_gibbs.report.record import Check, Finding, Report
 
 class Suite(ABC):
     def __init__(self, title: str, settings: dict[str, Any], seed: int, most_checks: int):
-        self.title, self.settings, self.seed, self.judge = title, settings, seed, Judge(most_checks)
+        self.title = title
+        self.settings = settings
+        self.seed = seed
+        self.judge = Judge(most_checks)
         self.jobs: list[Job] = []
         self.results: dict[str, Any] = {}
 

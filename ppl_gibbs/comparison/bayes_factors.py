@@ -38,14 +38,11 @@ def compare(
         raise InputError("prior_probabilities must name exactly the models compared.")
     chances = [positive("A prior probability", (prior_probabilities or {}).get(name, 1)) for name in models]
     results = {name: model for name, model in models.items() if isinstance(model, Evidence)}
-    calls = _calls(
-        {name: model for name, model in models.items() if name not in results}, potentials, options
-    )
+    unfinished = {name: model for name, model in models.items() if name not in results}
+    calls = _calls(unfinished, potentials, options)
     for name, result in results.items():
-        if (options and not calls) or options.get("prior_scale") not in (
-            None,
-            result.settings["prior_scale"],
-        ):
+        is_rescaled = options.get("prior_scale") not in (None, result.settings["prior_scale"])
+        if is_rescaled or (options and not calls):
             raise InputError(
                 f"{name!r} is already estimated, so {', '.join(options)} cannot be applied to it."
             )
@@ -72,7 +69,8 @@ def _calls(
     models: Mapping[Any, Any], potentials: Mapping[str, str] | None, options: dict[str, Any]
 ) -> dict[Any, dict[str, Any]]:
     """The arguments of `evidence` for each model."""
-    calls, roles = {}, potentials or {}
+    calls = {}
+    roles = potentials or {}
     for key, given in models.items():
         model = given.model() if isinstance(given, Problem) else given
         own = {potential.name for potential in getattr(model, "potentials", [])}
@@ -135,7 +133,8 @@ def _row(result: Evidence, loo: bool, n: int) -> dict[str, Any]:
 
 
 def _ranked(table: pd.DataFrame, log_prior: Any) -> pd.DataFrame:
-    log_z, se = table.iloc[:, 0].to_numpy(), table["se"].to_numpy()
+    log_z = table.iloc[:, 0].to_numpy()
+    se = table["se"].to_numpy()
     best = np.argmax(log_z)
     probability = softmax(log_z + log_prior)
     gradient = np.diag(probability) - np.outer(probability, probability)
@@ -166,9 +165,13 @@ def prior_sensitivity(
     _require_models(models, options)
     if "prior_scale" in options or not len(scales):
         raise InputError("Give the priors' scales as scales=[...].")
-    keys = [(name, positive("A scale", scale)) for name in models for scale in scales]
+    scales = [positive("A scale", scale) for scale in scales]
     is_built = {name: callable(model) and not hasattr(model, "free_RVs") for name, model in models.items()}
-    built = {(name, scale): models[name](scale) if is_built[name] else models[name] for name, scale in keys}
+    built = {
+        (name, scale): model(scale) if is_built[name] else model
+        for name, model in models.items()
+        for scale in scales
+    }
     calls = _calls(built, potentials, options)
     prepared = {name: _prepared(call) for name, call in {key[0]: call for key, call in calls.items()}.items()}
     n, doubts = _same_data(prepared)
@@ -188,7 +191,8 @@ def prior_sensitivity(
     table = pd.DataFrame(
         [{"model": name, "scale": scale} | row for (name, scale), row in zip(calls, rows, strict=True)]
     )
-    table.insert(
-        5, "rank", table.groupby("scale")[table.columns[2]].rank(ascending=False, method="min").astype(int)
-    )
-    return table.assign(ranking_reliable=table.groupby("scale")["reliable"].transform("all") & (not doubts))
+    by_scale = table.groupby("scale")
+    ranks = by_scale[table.columns[2]].rank(ascending=False, method="min")
+    table["ranking_reliable"] = by_scale["reliable"].transform("all") & (not doubts)
+    table.insert(5, "rank", ranks.astype(int))
+    return table

@@ -9,7 +9,7 @@ import pandas as pd
 from ppl_gibbs import comparison
 from ppl_gibbs.analytic.classical import classical_fit
 from ppl_gibbs.analytic.gibbs import GibbsPosterior
-from ppl_gibbs.errors import InputError, unknown
+from ppl_gibbs.errors import InputError, require_known
 from ppl_gibbs.problem.features import RandomFeatures
 from ppl_gibbs.problem.specification import Problem
 
@@ -34,8 +34,7 @@ def criteria(
     "BIC+ KL" are terms of a criterion. A closed form is used where there is one; `sample=True` adds
     the sampled criteria to it. `options` go to `evidence`.
     """
-    for name in options.keys() - {*_OPTIONS, "beta"}:
-        raise unknown("option", name, _OPTIONS)
+    require_known("option", _OPTIONS, *options.keys() - {"beta"})
     if "beta" in options:
         raise InputError("The criteria are defined at β = n. For another β, use evidence() or exact().")
     rows: list[Criterion] = []
@@ -62,7 +61,8 @@ def criteria(
 
 
 def _exact(problem: Problem, feature_map: RandomFeatures | None, seed: int) -> Iterator[Criterion]:
-    exact, n = GibbsPosterior(problem), problem.n
+    exact = GibbsPosterior(problem)
+    n = problem.n
     total = n * exact.bic_plus
 
     def approximation(name: str, value: float, note: str, se: float = 0.0) -> Criterion:
@@ -94,7 +94,8 @@ def _exact(problem: Problem, feature_map: RandomFeatures | None, seed: int) -> I
 
 
 def _classical(problem: Problem, total: float) -> Iterator[Criterion]:
-    fit, n = classical_fit(problem), problem.n
+    fit = classical_fit(problem)
+    n = problem.n
     doubt = f"undefined: {fit.undefined}" if fit.undefined else too_few(n, fit.k)
     note = doubt or f"k = {fit.k}, n = {n}"
     scale = "" if fit.undefined else f"; {fit.bic_deviance:.6f} on the -2 log L scale"

@@ -45,7 +45,7 @@ def _curve_panel(curve: pd.DataFrame) -> Panel:
 
 def comparison_report(table: pd.DataFrame, curve: pd.DataFrame | None, **context: Any) -> Report:
     ok = all(part["ranking_reliable"].all() for part in (table, curve) if part is not None)
-    frame = table.rename_axis("model").reset_index()
+    frame = table.reset_index(names="model")
     best, second = table.index[:2]
     lead = -table["log_bayes_factor"].iloc[1]
     lead_se = table["log_bayes_factor_se"].iloc[1]

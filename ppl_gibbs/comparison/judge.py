@@ -17,15 +17,6 @@ MCSE_DOF = 50
 """ArviZ's Monte Carlo error is itself an estimate, about as noisy as one from this many values."""
 
 
-def _check(name: str, agrees: bool, numbers: tuple[Any, ...], detail: str, doubts: Any) -> Check:
-    status: Status = "inconclusive" if doubts else "pass" if agrees else "fail"
-    measured, expected, tolerance = numbers
-    detail = " ".join(doubts) or detail
-    return Check(
-        name=name, status=status, measured=measured, expected=expected, tolerance=tolerance, detail=detail
-    )
-
-
 @dataclass(frozen=True)
 class Judge:
     checks: int
@@ -58,8 +49,7 @@ class Judge:
             doubts = [*doubts, f"The standard error {se:.2g} is above {most_se:.2g}; add work."]
         distance = abs(measured - expected)
         detail = f"{distance / se:.1f} standard errors of {se:.2g}; {threshold:.1f} allowed" if se else ""
-        agrees = distance <= threshold * se + 1e-12 * abs(expected)
-        return _check(name, agrees, (measured, expected, threshold * se), detail, doubts)
+        return within(name, measured, expected, threshold * se, detail, doubts, 1e-12 * abs(expected))
 
     def worst(self, name: str, scores: Any, doubts: Any, threshold: float | None = None) -> Check:
         """Many numbers, each in units of its own standard error, which by default is ArviZ's."""
@@ -85,10 +75,22 @@ class Judge:
 
 
 def within(
-    name: str, measured: float, expected: float, tolerance: float, detail: str, doubts: Any = ()
+    name: str,
+    measured: float,
+    expected: float,
+    tolerance: float,
+    detail: str,
+    doubts: Any = (),
+    rounding: float = 0,
 ) -> Check:
-    return _check(
-        name, abs(measured - expected) <= tolerance, (measured, expected, tolerance), detail, doubts
+    agrees = abs(measured - expected) <= tolerance + rounding
+    return Check(
+        name=name,
+        status="inconclusive" if doubts else "pass" if agrees else "fail",
+        measured=measured,
+        expected=expected,
+        tolerance=tolerance,
+        detail=" ".join(doubts) or detail,
     )
 
 
@@ -98,7 +100,7 @@ def diagnostics_check(name: str, run: dict[str, Any]) -> Check:
         f"largest R-hat; ESS {worst['ess_bulk']:.0f} bulk and {worst['ess_tail']:.0f} tail, "
         f"{worst['divergences']:.0f} divergences, BFMI {worst['bfmi']:.2f}"
     )
-    return _check(name, True, (worst["rhat"], 1.0, 0.01), detail, run["reasons"])
+    return within(name, worst["rhat"], 1.0, 0.01, detail, run["reasons"])
 
 
 def planted(fault: str, checks: list[Check], caught_as: Status = "fail") -> Check:
@@ -117,8 +119,6 @@ def verdict(checks: list[Check]) -> dict[str, Any]:
         faults = sum(check.name.startswith("planted") for check in checks)
         caught = f", and all {faults} planted faults were caught" if faults else ""
         return {"ok": True, "verdict": f"All {len(checks) - faults} checks passed{caught}."}
-    failed, inconclusive = counts["fail"], counts["inconclusive"]
-    return {
-        "ok": False,
-        "verdict": f"Of {len(checks)} checks, {failed} failed and {inconclusive} were inconclusive.",
-    }
+
+    troubles = f"{counts['fail']} failed and {counts['inconclusive']} were inconclusive"
+    return {"ok": False, "verdict": f"Of {len(checks)} checks, {troubles}."}

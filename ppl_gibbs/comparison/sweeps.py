@@ -37,7 +37,8 @@ def covariance_limit(problem: Problem, p: Any, beta: float, feature_map: RandomF
 
 def exact_grid(problem: Problem, key: str, grid: ArrayLike, beta: float | None) -> pd.DataFrame:
     values = np.array([positive(key, value) for value in finite_array(key, grid, 1)])
-    conjugate, n = problem.conjugate, problem.n
+    conjugate = problem.conjugate
+    n = problem.n
     betas = values if key == "beta" else np.full(len(values), problem.checked_beta(beta))
     kappa = (values * n if key == "ridge" else conjugate.penalty) * n / betas
     if key == "ridge" and problem.intercept:

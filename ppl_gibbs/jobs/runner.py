@@ -128,9 +128,10 @@ class Runner:
                             self.folder.store(key, outcome)
                         texts[job.name] = outcome
                         self.computed.append(job.name)
+                        advance(job.name)
                     else:
                         failures[job.name] = outcome
-                    advance(job.name + (" failed" if job.name in failures else ""))
+                        advance(f"{job.name} failed")
         if failures:
             name, first = next(iter(failures.items()))
             if all(isinstance(error, InputError) for error in failures.values()):
@@ -171,7 +172,8 @@ class Runner:
 
     def _on_processes(self, jobs: list[Job], workers: int, *, retry: bool = True) -> Iterator[Any]:
         """No more are handed over than can run, so that a dead worker points to few suspects."""
-        waiting, suspects = deque(jobs), []
+        waiting = deque(jobs)
+        suspects = []
         running: dict[Future[str], Job] = {}
         while waiting or running:
             try:
@@ -187,7 +189,8 @@ class Runner:
                 wait(running)
                 self._stop_pool()
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                job, error = running.pop(future), future.exception()
+                job = running.pop(future)
+                error = future.exception()
                 if isinstance(error, BrokenExecutor) and retry:
                     self._console.print(f"A worker died while running {job.name}; it will be tried again.")
                     suspects.append(job)

@@ -21,7 +21,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
 }
 # With so many simulations, normal summaries pass this many standard deviations once in 10,000 times.
-_SIMULATIONS, _MOST_DEVIATIONS, _TESTED_SIDE = 16, 6.0, 128
+_SIMULATIONS = 16
+_MOST_DEVIATIONS = 6.0
+_TESTED_SIDE = 128
 
 
 class Moments(NamedTuple):
@@ -75,8 +77,10 @@ class RandomFeatures:
         bias: bool = False,
         seed: int = 0,
     ):
-        self.d, self.width = whole("d", d), whole("width", width)
-        self.activation, self.standardise = activation, standardise
+        self.d = whole("d", d)
+        self.width = whole("width", width)
+        self.activation = activation
+        self.standardise = standardise
         self._raw = moments(activation)
         self.moments = moments(activation, standardise)
         weight_rng, bias_rng = np.random.default_rng(whole("seed", seed, 0)).spawn(2)

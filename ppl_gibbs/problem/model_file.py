@@ -71,9 +71,9 @@ class ModelFile:
 
     def known_answer(self, settings: Mapping[str, Any]) -> tuple[float, float] | None:
         """The log evidence and its own standard error."""
-        if callable(self._defined.get("log_evidence")):
+        if callable(formula := self._defined.get("log_evidence")):
             with _running(self.path):
-                return float(self._defined["log_evidence"](**settings)), 0.0
+                return float(formula(**settings)), 0.0
         if "LOG_EVIDENCE" in self._defined and set(settings) <= {"data"}:
             return float(self._defined["LOG_EVIDENCE"]), float(self._defined.get("LOG_EVIDENCE_SE", 0))
         return None
@@ -88,9 +88,8 @@ def likelihoods_in(path: str | Path) -> list[Likelihood]:
 
 def recorded(arguments: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
     """A run's settings beside the arguments of `build`, which keep their names where the two clash."""
-    return {f"ppl-gibbs {name}" if name in arguments else name: value for name, value in own.items()} | dict(
-        arguments
-    )
+    renamed = {f"ppl-gibbs {name}" if name in arguments else name: value for name, value in own.items()}
+    return {**renamed, **arguments}
 
 
 def build_all(paths: Sequence[Path], settings: Mapping[str, Any]) -> dict[str, Any]:

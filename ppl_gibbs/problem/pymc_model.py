@@ -44,16 +44,17 @@ def typical(parameters: dict[str, Any]) -> dict[str, Any]:
 def possible_responses(problem: Any) -> Array:
     pointwise = Pointwise(problem.likelihood)
     parameters = problem.typical_parameters
-    responses = problem.y.astype(int) if pointwise.is_discrete(problem.n, **parameters) else problem.y
-    eta = np.stack([0 * problem.y, problem.y, problem.y - 1, problem.y + 1, np.log1p(np.abs(problem.y))])
+    y = problem.y
+    responses = y.astype(int) if pointwise.is_discrete(problem.n, **parameters) else y
+    eta = np.stack([0 * y, y, y - 1, y + 1, np.log1p(np.abs(y))])
     if problem.classes:
         eta = np.zeros((1, problem.n, len(problem.classes)))
     possible = np.isfinite(pointwise.evaluate(eta, responses, parameters))
-    outside = ~possible.any(axis=0) | (responses != problem.y)
+    outside = ~possible.any(axis=0) | (responses != y)
     if outside.any():
         row = int(np.argmax(outside))
         raise InputError(
-            f"y is {problem.y[row]:g} at row {row}, which the {problem.likelihood.name} likelihood cannot "
+            f"y is {y[row]:g} at row {row}, which the {problem.likelihood.name} likelihood cannot "
             f"produce ({outside.sum()} of {problem.n} rows are like this; rows count from 0)."
         )
     return responses
@@ -99,6 +100,13 @@ def _observe(problem: Any, model: pm.Model, eta: Any, parameters: dict[str, Any]
     shared = [name not in problem.by_row and np.ndim(problem.typical_parameters[name]) for name in parameters]
     cores = [f"({','.join(f'd{i}_{axis}' for axis in range(ndim))})" for i, ndim in enumerate(shared)]
     signature = ",".join(["(k)" if problem.classes else "()", *cores]) + "->()"
-    options = {"logp": log_density, "signature": signature, "observed": problem.y, "dims": "observation"}
-    observed = pm.CustomDist("y", eta, *parameters.values(), **options)
+    observed = pm.CustomDist(
+        "y",
+        eta,
+        *parameters.values(),
+        logp=log_density,
+        signature=signature,
+        observed=problem.y,
+        dims="observation",
+    )
     observed.tag.is_loss = True

@@ -199,8 +199,11 @@ class Problem:
 
 
 def _vectors(parameters: dict[str, Any], rows: int) -> set[str]:
-    arrays = {name: value for name, value in parameters.items() if not is_prior(value) and np.ndim(value)}
-    return {name for name, value in arrays.items() if len(value) != rows}
+    return {
+        name
+        for name, value in parameters.items()
+        if not is_prior(value) and np.ndim(value) and len(value) != rows
+    }
 
 
 def _class_codes(y: Any, classes: Sequence[Any] | None) -> tuple[list[Any], Array]:

@@ -32,6 +32,21 @@ _STYLE: Any = {
 }
 
 
+_LINES: Any = {
+    "line": {"linestyle": "-", "linewidth": 1.4},
+    "dashed": {"linestyle": "--", "linewidth": 1.4},
+    "dots": {"linestyle": "", "marker": ".", "markersize": 3.5, "alpha": 0.55},
+    "star": {
+        "linestyle": "",
+        "marker": "*",
+        "markersize": 14,
+        "markeredgecolor": "white",
+        "markeredgewidth": 0.6,
+        "zorder": 5,
+    },
+}
+
+
 def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
     with mpl.rc_context(_STYLE):
         if ax is None:
@@ -39,12 +54,15 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
         if grid := panel.grid:
             values = np.array(grid.values, float)
             mesh = ax.pcolormesh(grid.x, grid.y, values, shading="nearest", cmap="RdBu_r", rasterized=True)
-            mesh.set_clim(-np.nanmax(np.abs(values)), np.nanmax(np.abs(values)))
+            reach = np.nanmax(np.abs(values))
+            mesh.set_clim(-reach, reach)
             ax.figure.colorbar(mesh, ax=ax, label=grid.label)
-        drawn = []
+        labelled = []
         for position, series in enumerate(panel.series):
             colour = _PALETTE[(position if series.colour is None else series.colour) % len(_PALETTE)]
-            drawn.append((_draw_series(ax, series, colour), series))
+            handle = _draw_series(ax, series, colour)
+            if series.label:
+                labelled.append((handle, series.label))
         ax.set(title=panel.title, xlabel=panel.xlabel, ylabel=panel.ylabel)
         for name, scale, axis in [("xscale", panel.xscale, ax.xaxis), ("yscale", panel.yscale, ax.yaxis)]:
             if scale != "linear":
@@ -57,7 +75,7 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
             ax.locator_params("x", nbins=6)
         # Tick labels made later, outside this style, would read a name's dollar signs as mathematics.
         ax.get_xticklabels()
-        if labelled := [(handle, series.label) for handle, series in drawn if series.label]:
+        if labelled:
             ax.legend(*zip(*labelled, strict=True))
     return ax
 
@@ -75,16 +93,11 @@ def _draw_series(ax: Axes, series: Series, colour: str) -> Any:
     if series.style == "points":
         errors = np.abs([y - low, high - y]) if len(low) else None
         handle = ax.errorbar(x, y, errors, fmt="o", markersize=4.5, capsize=2, **common)
-    elif series.style == "dots":
-        (handle,) = ax.plot(x, y, ".", markersize=3.5, alpha=0.55, **common)
-    elif series.style == "star":
-        (handle,) = ax.plot(
-            x, y, "*", markersize=14, markeredgecolor="white", markeredgewidth=0.6, zorder=5, **common
-        )
     elif series.style == "bars":
-        handle = ax.bar(x, y, 0.6 if is_named or len(x) < 2 else np.diff(x).min(), alpha=0.45, **common)
+        width = 0.6 if is_named or len(x) < 2 else np.diff(x).min()
+        handle = ax.bar(x, y, width, alpha=0.45, **common)
     else:
-        (handle,) = ax.plot(x, y, "--" if series.style == "dashed" else "-", linewidth=1.4, **common)
+        (handle,) = ax.plot(x, y, **_LINES[series.style], **common)
         if len(low):
             ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
     if is_named and len(x) > 4:
@@ -121,15 +134,14 @@ def pictures(figure: Figure, formats: tuple[str, ...]) -> list[dict[str, bytes]]
             if figure.chains
             else [draw_figure(figure, _axes(figure, Canvas))[0].figure]
         )
-        results: list[dict[str, bytes]] = []
-        for canvas in canvases:
-            results.append({})
-            for kind in formats:
-                metadata = {"CreationDate": None} if kind == "pdf" else None
-                canvas.savefig(buffer := io.BytesIO(), format=kind, dpi=110, metadata=metadata)
-                canvas.set_layout_engine("none")  # The first pass has placed everything.
-                results[-1][kind] = buffer.getvalue()
-    return results
+        return [{kind: _saved(canvas, kind) for kind in formats} for canvas in canvases]
+
+
+def _saved(canvas: Any, kind: str) -> bytes:
+    metadata = {"CreationDate": None} if kind == "pdf" else None
+    canvas.savefig(buffer := io.BytesIO(), format=kind, dpi=110, metadata=metadata)
+    canvas.set_layout_engine("none")  # The first pass has placed everything.
+    return buffer.getvalue()
 
 
 def _diagnostics(chains: Chains) -> list[Any]:

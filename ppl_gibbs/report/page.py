@@ -14,7 +14,8 @@ from .text import shown, spreadsheet_safe
 
 
 def report_files(report: Report) -> dict[str, bytes]:
-    contents, images = {"results.json": report.to_json().encode()}, {}
+    contents = {"results.json": report.to_json().encode()}
+    images = {}
     for name, figure in report.figures.items():
         drawn = pictures(figure, ("png", "pdf") if figure.panels else ("png",))
         images[name] = [_embedded(picture["png"]) for picture in drawn]

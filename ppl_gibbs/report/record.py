@@ -94,8 +94,8 @@ class Series(BaseModel):
 
     @classmethod
     def guide(cls, x: Any, y: Any, label: str = "") -> "Series":
-        """A grey, dashed line that the others should follow."""
-        return cls(label=label, x=x, y=y, style="dashed", colour=-1)
+        """A grey, dashed line that the others should follow. A single y makes it level."""
+        return cls(label=label, x=x, y=np.full(len(x), y), style="dashed", colour=-1)
 
     @classmethod
     def around(cls, label: str, x: Any, y: Any, se: Any, **options: Any) -> "Series":

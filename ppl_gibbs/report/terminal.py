@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from operator import attrgetter
 
 from rich import box
 from rich.console import Console
@@ -11,20 +12,19 @@ from .record import Report, Table
 from .text import printable, shown
 
 
+def _listing(items: list, *columns: str) -> Table:
+    return Table(columns=list(columns), rows=list(map(attrgetter(*columns), items)))
+
+
 def render(report: Report) -> str:
     text = io.StringIO()
     width = shutil.get_terminal_size((160, 24)).columns
     console = Console(file=text, width=width, markup=False, highlight=False, emoji=False, force_jupyter=False)
     tables = list(report.headline)
     if report.checks:
-        columns = ["name", "measured", "expected", "tolerance", "status"]
-        tables.append(
-            Table(columns=columns, rows=[[getattr(c, key) for key in columns] for c in report.checks])
-        )
+        tables.append(_listing(report.checks, "name", "measured", "expected", "tolerance", "status"))
     if report.findings:
-        tables.append(
-            Table(columns=["claim", "verdict"], rows=[[f.claim, f.verdict] for f in report.findings])
-        )
+        tables.append(_listing(report.findings, "claim", "verdict"))
     for table in tables:
         grid = RichTable(title=table.title or None, title_justify="left", box=box.SIMPLE_HEAD, pad_edge=False)
         for index, column in enumerate(table.columns):

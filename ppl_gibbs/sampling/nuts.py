@@ -15,7 +15,9 @@ from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.process import available_cores, ignoring_warnings
 
 CHAINS = 4
-MOST_RHAT, LEAST_ESS, LEAST_BFMI = 1.01, 400, 0.3
+MOST_RHAT = 1.01
+LEAST_ESS = 400
+LEAST_BFMI = 0.3
 _ATTEMPTS = [(1000, 0.8), (2000, 0.9), (4000, 0.97)]
 
 
@@ -67,7 +69,8 @@ def run_nuts(model: pm.Model, seed: int, quantities: Callable[[xr.Dataset], Arra
             **settings,
         )
         values = quantities(tree["posterior"].to_dataset())
-        run = NutsRun(tree, values, _diagnose(_labelled(values[..., np.ptp(values, axis=(0, 1)) > 0]), tree))
+        varying = values[..., np.ptp(values, axis=(0, 1)) > 0]
+        run = NutsRun(tree, values, _diagnose(_labelled(varying), tree))
         if not run.complaints:
             break
     return run

@@ -56,7 +56,8 @@ def _psis(values: Array) -> tuple[Array, float, float]:
     draws = np.concatenate(values)
     elpd = np.log(len(draws)) - logsumexp(-draws, axis=0)
     # Where the largest weights are tied, as under a point hypothesis or a change point, they are bounded.
-    has_tail = np.sum(draws <= draws.min(axis=0) + 1e-12, axis=0) < min(np.sqrt(len(draws)), len(draws) / 5)
+    ties = np.sum(draws <= draws.min(axis=0) + 1e-12, axis=0)
+    has_tail = ties < min(np.sqrt(len(draws)), len(draws) / 5)
     if not has_tail.any():
         return elpd, 0.0, 0.7
     dataset = xr.Dataset({"y": (("chain", "draw", "observation"), values[..., has_tail])})
@@ -70,4 +71,5 @@ def waic(result: Evidence) -> tuple[float, float]:
     """The elpd, and the largest pointwise variance."""
     values = np.concatenate(pointwise(result))
     variances = values.var(axis=0, ddof=1)
-    return float(np.sum(logsumexp(values, axis=0) - np.log(len(values)) - variances)), float(variances.max())
+    log_densities = logsumexp(values, axis=0) - np.log(len(values))
+    return np.sum(log_densities - variances), variances.max()

@@ -109,7 +109,8 @@ class Evidence:
         if "beta_path" in tree.children:
             path = tree["beta_path"].to_dataset().to_dataframe().reset_index(drop=True)
             tree = tree.drop_nodes("beta_path")
-        stored, tree.attrs = json.loads(tree.attrs["evidence"]), {}
+        stored = json.loads(tree.attrs["evidence"])
+        tree.attrs = {}
         # Format 1 has no key, but it has the data.
         key = stored.pop("data_key", None)
         data_key = (

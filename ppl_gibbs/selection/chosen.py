@@ -122,8 +122,10 @@ class ChosenModel(Candidate):
     def model(self) -> Any:
         """A `pm.Model` of the target in its own units, whose evidence is `draw_log_evidence`."""
         is_capped = self.likelihood == "normal" and self.exact.bounds[1] == HIGHEST_WITH_COPIES
-        data = self._design.training, self.arrays["y"], self.likelihood, self.target
-        return selection.sampled.problem_of(*data, HIGHEST_WITH_COPIES if is_capped else np.inf).model()
+        highest = HIGHEST_WITH_COPIES if is_capped else np.inf
+        return selection.sampled.problem_of(
+            self._design.training, self.arrays["y"], self.likelihood, self.target, highest
+        ).model()
 
     def check(self, seed: int = 0) -> Check:
         """Sample `model()` and hold its evidence against the one that the search found."""

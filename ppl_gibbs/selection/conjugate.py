@@ -27,7 +27,8 @@ def copied_rows(inputs: Array, y: Array) -> int:
 
 
 def exact_fit(features: Array, y: Array, copies: int) -> UnknownScale:
-    centre, unit = float(y.mean()), float(y.std())
+    centre = float(y.mean())
+    unit = float(y.std())
     spectrum = Spectrum(features, (y - centre) / unit, GRAM_FLOOR)
     can_interpolate = copies and len(spectrum.squares) > (len(y) - copies) / 2
     bounds = _LOWEST, HIGHEST_WITH_COPIES if can_interpolate else _HIGHEST

@@ -28,7 +28,7 @@ def selection_report(
     **context: Any,
 ) -> Report:
     data = search.training
-    frame = ranking.rename_axis("candidate").reset_index()
+    frame = ranking.reset_index(names="candidate")
     columns = ["candidate", "log_evidence", "se", "draws_sd", "tied", "method", *_CRITERIA]
     shown = frame[(frame.index < _SHOWN_CANDIDATES) | (frame["kind"] != RANDOM)]
     ok = best.reliable and all(check.status == "pass" for check in checks)
@@ -69,12 +69,13 @@ def selection_report(
         ),
         Table.of(frame[columns]),
     )
-    about_data = Section.of("The data", " ".join(_about_data(data)), Table.from_rows(data.columns))
+    data_lines = _about_data(data)
+    about_data = Section.of("The data", " ".join(data_lines), Table.from_rows(data.columns))
     return Report(
         title=f"A model for {best.target.name}",
         ok=ok,
         verdict=verdict + ("" if ok else " NOT RELIABLE."),
-        summary=[*best.reasons, *data.notes, *_about_ranking(search, ranking, best), *_about_data(data)],
+        summary=[*best.reasons, *data.notes, *_about_ranking(search, ranking, best), *data_lines],
         headline=[Table.of(shown[columns], "The leading candidates")],
         checks=checks,
         sections=[criteria, _split(ranking, best), _predictive_checks(best), about_data],
@@ -95,12 +96,10 @@ def _about_ranking(search: Search, ranking: pd.DataFrame, best: ChosenModel) -> 
             f"Tied with it, within {TIE_NATS:g} nat and two standard errors: {_listed(ties)}. Of tied "
             "kinds, the simplest is chosen."
         )
-    others = {
-        label: ranking[key].idxmin()
-        for key, label in _CRITERIA.items()
-        if key != "bic_plus" and ranking[key].notna().any()
-    }
-    if differing := [f"{label} prefers {name}" for label, name in others.items() if name != best.name]:
+    preferred = ranking[["loo", "bic", "aic"]].dropna(axis=1, how="all").idxmin()
+    if differing := [
+        f"{_CRITERIA[str(key)]} prefers {name}" for key, name in preferred.items() if name != best.name
+    ]:
         lines.append(f"The criteria disagree: {'; '.join(differing)}.")
     if best.kind == RANDOM and best.width in (search.widths[0], search.widths[-1]):
         side = "widest" if best.width == search.widths[-1] else "narrowest"
@@ -171,7 +170,8 @@ def _split(ranking: pd.DataFrame, best: ChosenModel) -> Section:
     is_alike = known["activation"].isin(["", best.activation or known["activation"].iloc[0]])
     rows = known[is_alike | (known["method"] == "sampled")].sort_values(["kind", "width"])
     names = list(rows.index)
-    added = rows[["fit", "kl"]] - rows[["fit", "kl"]].iloc[0]
+    terms = rows[["fit", "kl"]]
+    added = terms - terms.iloc[0]
     fit = Series(label="fit gained over the intercept", x=names, y=added["fit"], style="bars")
     penalty = Series(label="KL penalty added", x=names, y=added["kl"], style="points")
     return Section.of(
@@ -183,7 +183,7 @@ def _split(ranking: pd.DataFrame, best: ChosenModel) -> Section:
             "The best model has the most bar above its point.",
             Panel.of("", "", "nats", fit, penalty),
         ),
-        Table.of(rows.rename_axis("candidate").reset_index()[["candidate", "fit", "kl", "log_evidence"]]),
+        Table.of(rows.reset_index(names="candidate")[["candidate", "fit", "kl", "log_evidence"]]),
     )
 
 
@@ -214,7 +214,8 @@ def _coverage(best: ChosenModel, some: Any) -> tuple[Any, ...]:
     levels = np.array([0.2, 0.5, 0.7, 0.8, 0.9, 0.95])
     if best.likelihood == "normal":
         dof, means, scales = best.exact.leave_one_out()
-        covered = np.mean(np.abs(2 * stdtr(dof, (y - means) / scales) - 1)[:, None] <= levels, axis=0)
+        smallest_level = np.abs(2 * stdtr(dof, (y - means) / scales) - 1)
+        covered = np.mean(smallest_level[:, None] <= levels, axis=0)
         means = means[some]
         text = "Each row is predicted from all the others."
     else:
@@ -222,7 +223,8 @@ def _coverage(best: ChosenModel, some: Any) -> tuple[Any, ...]:
         covered = np.array(
             [np.mean((table["lower"] <= y[some]) & (y[some] <= table["upper"])) for table in tables]
         )
-        means, text = tables[0]["mean"].to_numpy(), _IN_SAMPLE
+        means = tables[0]["mean"].to_numpy()
+        text = _IN_SAMPLE
     span = [y.min(), y.max()]
     identity = Series.guide(span, span)
     dots = Series(x=means, y=y[some], style="dots", colour=0)

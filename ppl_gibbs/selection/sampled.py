@@ -31,16 +31,14 @@ _KEPT_DRAWS = 800
 
 def _in_own_units(name: str, target: Encoder) -> Likelihood:
     likelihood = BUILT_IN[name]
-    centre = target.centre[0]
-    unit = target.scale
+    if "noise_sd" not in likelihood.parameters:
+        return likelihood
     standard: Any = likelihood.distribution
 
     def distribution(eta: Any, noise_sd: Any, **rest: Any) -> Any:
-        return standard(centre + unit * eta, noise_sd=unit * noise_sd, **rest)
+        return standard(target.centre[0] + target.scale * eta, noise_sd=target.scale * noise_sd, **rest)
 
-    return (
-        replace(likelihood, distribution=distribution) if "noise_sd" in likelihood.parameters else likelihood
-    )
+    return replace(likelihood, distribution=distribution)
 
 
 def _unknowns(likelihood: str) -> list[str]:

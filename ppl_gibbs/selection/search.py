@@ -69,7 +69,7 @@ class Search:
         add("intercept and linear", plain, True)
         results = self._runner.run(jobs)
         draws = pd.DataFrame(
-            {"name": candidate.name, "seed": self.seeds[job.name]} | scores
+            {"name": candidate.name, "seed": self.seeds[job.name], **vars(candidate), **scores}
             for job in jobs
             for candidate, scores in zip(job.arguments["candidates"], results[job.name], strict=True)
         )
@@ -81,7 +81,7 @@ class Search:
         distance = (draws["log_evidence"] - draws["name"].map(rows["log_evidence"])).abs()
         typical = draws.loc[distance.groupby(draws["name"]).idxmin()].set_index("name")
         return rows.assign(
-            seed=typical["seed"],
+            **typical[["kind", "activation", "width", "seed"]],
             draw_log_evidence=typical["log_evidence"],
             method="exact" if self.is_exact else "Laplace",
             reliable=self.is_exact,
@@ -89,7 +89,8 @@ class Search:
 
     def _sample_contenders(self) -> list[str]:
         """Sample each contender's typical draw, and correct its mean by the screen's measured error there."""
-        rows, largest_error = self.rows, 0.0
+        rows = self.rows
+        largest_error = 0.0
         best_first = rows.sort_values("log_evidence", ascending=False).index
         wide = [name for name in best_first if self.candidates[name].kind == RANDOM]
         chosen = wide[:2] + [name for name in rows.index if name not in wide]
@@ -134,8 +135,7 @@ class Search:
 
         eligible = rows[rows["method"] != "Laplace"]
         top = eligible.iloc[0]
-        described = pd.DataFrame([vars(self.candidates[name]) for name in rows.index], rows.index)
-        table = pd.concat([described, rows], axis=1).assign(
+        table = rows.assign(
             tied=top["log_evidence"] - rows["log_evidence"] <= TIE_NATS + 2 * np.hypot(top["se"], rows["se"]),
             kl=rows["fit"] - rows["log_evidence"],
             bic_plus=-rows["log_evidence"] / len(self.training.y),
@@ -155,5 +155,5 @@ class Search:
             "kl",
             "bic_plus",
         ]
-        simplest = min(tied.index, key=lambda name: KINDS.index(tied.at[name, "kind"]))
-        return table[first + [name for name in table if name not in first]], simplest
+        simplest = tied["kind"].map(KINDS.index).idxmin()
+        return table[[*first, *table.columns.drop(first)]], simplest

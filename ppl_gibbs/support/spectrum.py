@@ -48,7 +48,8 @@ class Spectrum:
 
     @one_blas_thread()
     def __init__(self, features: Array, y: Array, floor: float | None = None):
-        self._features, self.y = features, y
+        self._features = features
+        self.y = y
         if floor is None:
             self.left, self.singular, self.right = svd(features)
         else:
@@ -80,6 +81,7 @@ class Spectrum:
 
     def shrunk_norms(self, kappa: Any, rows: Array | None = None) -> Array:
         """κ aᵀ(BᵀB + κI)⁻¹a for each row a, by default of the identity, along the last axis."""
-        seen, norms = (self.right, 1.0) if rows is None else (rows @ self.right, np.sum(rows**2, axis=1))
+        seen = self.right if rows is None else rows @ self.right
+        norms = 1.0 if rows is None else np.sum(rows**2, axis=1)
         unseen = np.maximum(norms - np.sum(seen**2, axis=1), 0) if self._is_wide else 0
         return (seen**2 @ self.kept(kappa).T).T + unseen

@@ -42,7 +42,8 @@ class Cells:
     """One column. Each distinct value is examined once."""
 
     def __init__(self, name: str, column: pd.Series):
-        self.name, self.index = name, column.index
+        self.name = name
+        self.index = column.index
         is_typed = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
         self._typed = column.astype("float64") if is_typed else None
         self.is_declared_category = isinstance(column.dtype, pd.CategoricalDtype)

@@ -55,7 +55,8 @@ class Encoder:
         if not self.levels:
             return (values.to_numpy(float)[:, None] - self.centre) / self.scale
         codes = self.codes(values)[:, None]
-        indicators = np.where(codes < 0, np.nan, codes == np.arange(len(self.levels) == 2, len(self.levels)))
+        count = len(self.levels)
+        indicators = np.where(codes < 0, np.nan, codes == np.arange(count == 2, count))
         return (indicators - self.centre) / self.scale
 
     def read(self, columns: Columns) -> pd.Series:

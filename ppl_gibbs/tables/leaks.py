@@ -13,14 +13,15 @@ _SPARE_ROWS = 15
 
 def determines(values: pd.Series, y: Array) -> bool:
     """Whether repeated values or a monotone trend show the target to be a function of this column."""
-    groups = pd.Series(y).groupby(values.to_numpy(), sort=True)
+    target = pd.Series(y)
+    groups = target.groupby(values.to_numpy(), sort=True)
     if groups.nunique().max() > 1:
         return False
-    uncommon = len(y) - np.unique(y, return_counts=True)[1].max()
+    uncommon = len(y) - target.value_counts().max()
     if groups.ngroups <= len(y) / 2 and len(y) - groups.ngroups >= _SPARE_ROWS:
-        sizes, targets = groups.size().to_numpy(), groups.first()
         # Repeats that all share the commonest target, such as zero, show nothing.
-        return bool(np.sum((sizes - 1)[targets != pd.Series(y).mode()[0]]) >= 3)
+        repeats = groups.size() - 1
+        return bool(repeats[groups.first() != target.mode()[0]].sum() >= 3)
     steps = np.diff(groups.first().to_numpy())
     is_monotone = values.dtype != object and (np.all(steps >= 0) or np.all(steps <= 0))
     return bool(is_monotone and len(y) >= _SPARE_ROWS and uncommon >= 5)

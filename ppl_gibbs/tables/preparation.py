@@ -19,8 +19,13 @@ from .reading import require_size
 CONTINUOUS = ("normal", "student_t", "laplace")
 COUNTS = ("poisson", "negative_binomial")
 CLASSES = ("bernoulli", "bernoulli_probit", "categorical")
-MOST_ROWS, MOST_SAMPLED_ROWS, MOST_INPUTS, MOST_CLASSES = 1_000_000, 100_000, 2000, 20
-_FEWEST_ROWS, _MOST_LEVELS, _MOST_MISSING = 5, 100, 0.3
+MOST_ROWS = 1_000_000
+MOST_SAMPLED_ROWS = 100_000
+MOST_INPUTS = 2000
+MOST_CLASSES = 20
+_FEWEST_ROWS = 5
+_MOST_LEVELS = 100
+_MOST_MISSING = 0.3
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,8 @@ def read_table(
         raise InputError(f"There is no file {path}.")
     if path.stat().st_size > MOST_BYTES:
         raise InputError(f"{path} is larger than {MOST_BYTES // 10**6} MB. Keep fewer rows or columns.")
-    separator, suffix = None, path.suffix.lower()
+    separator = None
+    suffix = path.suffix.lower()
     is_workbook = suffix in (".xlsx", ".xlsm")
     is_parquet = suffix in (".parquet", ".pq")
     if sheet is not None and not is_workbook:
@@ -124,11 +125,12 @@ def _below_header(rows: list[list[Any]], path: Path) -> pd.DataFrame:
         for i, (_, row) in enumerate(numbered)
         if filled(row) >= max(0.75 * usual, min(usual, 2)) or (filled(row) == usual - 1 > 1)
     )
-    header, body = numbered[start][1], numbered[start + 1 :]
+    header_number, header = numbered[start]
+    body = numbered[start + 1 :]
     for number, row in body:
         if filled(row[len(header) :]):
             raise InputError(
-                f"Row {number} of {path} has {len(row)} cells, but the header (row {numbered[start][0]}) "
+                f"Row {number} of {path} has {len(row)} cells, but the header (row {header_number}) "
                 f"has {len(header)}. Is a separator inside an unquoted cell?"
             )
     frame = pd.DataFrame(

@@ -15,31 +15,32 @@ from ..jobs import as_record, estimate, nuts_record
 _MOST_COORDINATES = 200
 
 
-def _coordinates(posterior: Any, names: list[str]) -> tuple[Any, Array]:
-    """Labels and (chain, draw, coordinate), thinned evenly where there are very many."""
-    labels, draws = zip(*by_coordinate(posterior[names]), strict=True)
-    step = -(-len(labels) // _MOST_COORDINATES)
-    return labels[::step], np.dstack(draws[::step])
+def _coordinates(posterior: Any) -> Array:
+    """(chain, draw, coordinate), thinned evenly where there are very many."""
+    columns = [draws for _, draws in by_coordinate(posterior)]
+    step = -(-len(columns) // _MOST_COORDINATES)
+    return np.dstack(columns[::step])
 
 
 def smc(model: Any, seed: int, route: str, potentials: dict[str, str]) -> dict[str, Any]:
     result = estimate(model, seed, route, route == "prior", potentials=potentials)
-    _, draws = _coordinates(result.posterior["posterior"].dataset, list(snapshot(model, potentials).latents))
-    quantiles = np.quantile(np.concatenate(draws), [0.2, 0.5, 0.8], axis=0)
+    latents = list(snapshot(model, potentials).latents)
+    draws = _coordinates(result.posterior["posterior"].dataset[latents])
+    quantiles = np.quantile(draws, [0.2, 0.5, 0.8], axis=(0, 1))
     return as_record(result) | {"quantiles": quantiles, "draws": draws[..., 0].size}
 
 
 def nuts(model: Any, seed: int, potentials: dict[str, str]) -> dict[str, Any]:
     graph = snapshot(model, potentials)
+    latents = list(graph.latents)
 
     def quantities(posterior: Any) -> Array:
-        _, coordinates = _coordinates(posterior, list(graph.latents))
-        draws = {name: np.concatenate(posterior[name].values) for name in graph.latents}
+        coordinates = _coordinates(posterior[latents])
+        draws = {name: np.concatenate(posterior[name].values) for name in latents}
         fit = total_at(graph, draws, graph.likelihood_terms)
         return np.dstack([coordinates, fit.reshape(coordinates.shape[:2])])
 
     run = run_nuts(model, seed, quantities)
-    labels, draws = _coordinates(run.tree["posterior"].dataset, list(graph.latents))
-
-    percentiles = np.quantile(np.concatenate(draws), np.linspace(0, 1, 201), axis=0)
-    return nuts_record(run, labels[0], "log likelihood") | {"percentiles": percentiles}
+    label, _ = next(by_coordinate(run.tree["posterior"].dataset[latents]))
+    percentiles = np.quantile(run.quantities[..., :-1], np.linspace(0, 1, 201), axis=(0, 1))
+    return nuts_record(run, label, "log likelihood") | {"percentiles": percentiles}

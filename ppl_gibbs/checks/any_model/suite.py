@@ -61,7 +61,8 @@ class ModelSuite(Suite):
 
     def quantile_scores(self, route: str) -> Array:
         """Quantiles, unlike means, have a Monte Carlo error under any tails."""
-        smc, nuts = self.results[route], self.results["NUTS"]
+        smc = self.results[route]
+        nuts = self.results["NUTS"]
         levels = np.array([[0.2], [0.5], [0.8]])
         columns = [
             np.interp(quantiles, percentiles, np.linspace(0, 1, len(percentiles)))

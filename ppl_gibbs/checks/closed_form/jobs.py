@@ -2,8 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -92,21 +91,14 @@ def nuts(
     return nuts_record(run, label, "risk") | {"scores": scores, "whitened": whiten}
 
 
-@contextmanager
-def _silenced(logger: logging.Logger) -> Iterator[None]:
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)
-
-
 def beside_stock_smc(problem: Problem, seed: int) -> dict[str, Any]:
     model = problem.model()
     truth = GibbsPosterior(problem).log_evidence
     start = time.perf_counter()
-    with ignoring_warnings(), _silenced(logging.getLogger("pymc")):
+    logger = logging.getLogger("pymc")
+    with ignoring_warnings(), ExitStack() as undo:
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.ERROR)
         tree = pm.sample_smc(
             model=model,
             chains=2,

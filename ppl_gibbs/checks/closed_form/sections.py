@@ -94,7 +94,8 @@ def _posterior(suite: ClosedFormSuite) -> Section:
 
 
 def _path(suite: ClosedFormSuite) -> Section:
-    (path, exact), panels = suite.paths(), []
+    path, exact = suite.paths()
+    panels = []
     table = {"β": path["beta"]}
     for title, sampled, closed, se in PATH_COLUMNS:
         curve = Series(label="exact", x=path["beta"], y=exact[closed])
@@ -169,7 +170,7 @@ def _peers(runs: list[dict[str, float]]) -> Section:
     names = [f"p = {run['p']}" for run in runs]
     theirs = np.ravel([run["sample_smc_errors"] for run in runs])
     series = [
-        Series.guide(names, [0] * len(runs)),
+        Series.guide(names, 0),
         Series(label="pm.sample_smc, each chain", x=np.repeat(names, 2), y=theirs, style="points"),
         Series(label="ppl-gibbs", x=names, y=[run["our_error"] for run in runs], style="star", colour=0),
     ]

@@ -37,7 +37,8 @@ class ClosedFormSuite(Suite):
     def __init__(self, title: str, settings: dict[str, Any], problems: list[Problem], beta: float):
         """The narrowest problem comes first."""
         super().__init__(title, settings, settings["seed"], 7 * len(problems) + 12)
-        self.problems, self.beta = problems, beta
+        self.problems = problems
+        self.beta = beta
         # The hardest routes are run at one size: the widest up to 2n.
         self.focus = ([p for p in problems if p.p <= 2 * p.n] or problems[:1])[-1]
         self.smc_runs = {f"SMC, p = {problem.p}": (problem, beta) for problem in problems}
@@ -62,13 +63,15 @@ class ClosedFormSuite(Suite):
                 route="fitted",
             )
         stuck = {"draws": 300, "tune": 10, "maxdepth": 2, "step_size_adapt_method": "0.002"}
-        self.add("planted, NUTS", jobs.nuts, **self._for_nuts(self.problems[0]), fault=jobs.FAULTS[0])
-        self.add("planted, unmixed", jobs.nuts, **self._for_nuts(self.problems[0]), **stuck)
+        narrowest = self._for_nuts(self.problems[0])
+        self.add("planted, NUTS", jobs.nuts, **narrowest, fault=jobs.FAULTS[0])
+        self.add("planted, unmixed", jobs.nuts, **narrowest, **stuck)
 
     def _for_nuts(self, problem: Problem) -> dict[str, Any]:
         """The narrowest model is sampled as written, unless it is too ill-conditioned for NUTS."""
-        precisions = problem.conjugate.spectrum.squares * self.beta / problem.n + problem.conjugate.penalty
-        smallest = problem.conjugate.penalty if problem.p >= problem.n else precisions.min()
+        conjugate = problem.conjugate
+        precisions = conjugate.spectrum.squares * self.beta / problem.n + conjugate.penalty
+        smallest = conjugate.penalty if problem.p >= problem.n else precisions.min()
         is_plain = problem is self.problems[0] and precisions.max() < 1e4 * smallest and problem.p <= 400
         return {"problem": problem, "beta": self.beta, "whiten": not is_plain}
 
@@ -135,9 +138,8 @@ class DefaultSuite(ClosedFormSuite):
         experiment = Experiment(max(*settings.widths, *_PEER_WIDTHS), **shared)
         widest = Problem(*experiment.sample(settings.n), ridge=settings.ridge, noise_sd=experiment.noise_sd)
         title = "Sampled against exact: the Gibbs posterior of a random-feature regression"
-        super().__init__(
-            title, settings.model_dump(), [*map(widest.narrowed, sorted(set(settings.widths)))], settings.n
-        )
+        problems = [widest.narrowed(p) for p in sorted(set(settings.widths))]
+        super().__init__(title, settings.model_dump(), problems, settings.n)
         self.peers = [widest.narrowed(p) for p in _PEER_WIDTHS if settings.peers]
         self.limit = limits.theorem_1(RATIOS, settings.ridge).covariance_term
 

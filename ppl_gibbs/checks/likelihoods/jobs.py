@@ -17,7 +17,10 @@ from ppl_gibbs.support.arrays import Array
 
 from ..jobs import beside_exact, estimate, moment_scores, nuts_record
 
-PRIOR_SD, LATENT_SD, _INTERCEPT_SD, _CLASSES = 0.3, 1.5, 1.0, 3
+PRIOR_SD = 0.3
+LATENT_SD = 1.5
+_INTERCEPT_SD = 1.0
+_CLASSES = 3
 _TYPICAL = {"noise_sd": 0.5, "trials": 8, "dispersion": 3.0}
 CALIBRATION_SHAPE = (12, 3)
 FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped intercept")
@@ -27,13 +30,11 @@ def simulated(
     likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator
 ) -> tuple[Problem, Array]:
     """A problem drawn from its own prior and likelihood, and the weights that made it."""
-    given = {
-        name: _TYPICAL.get(name, 1.0) if value is None else value
-        for name, value in likelihood.parameters.items()
-    }
-    parameters = typical(
-        {name: _TYPICAL.get(name, value) if is_prior(value) else value for name, value in given.items()}
-    )
+    given = dict(likelihood.parameters)
+    for name, value in given.items():
+        if value is None or is_prior(value):
+            given[name] = _TYPICAL.get(name, 1.0 if value is None else value)
+    parameters = typical(given)
     per_class = (_CLASSES,) if likelihood.per_class else ()
     weights = rng.normal(0, PRIOR_SD, (features.shape[1], *per_class))
     eta = features @ weights + intercept * rng.normal(0, _INTERCEPT_SD)
@@ -70,7 +71,8 @@ def nuts(problem: Problem, seed: int) -> dict[str, Any]:
 
     def quantities(posterior: Any) -> Array:
         eta, fit = _latents_and_fit(problem, Predictor.of(problem, posterior).coefficients)
-        return np.column_stack([eta.reshape(len(eta), -1), fit]).reshape(*posterior["w"].shape[:2], -1)
+        flat = np.column_stack([eta.reshape(len(eta), -1), fit])
+        return flat.reshape(*posterior["w"].shape[:2], -1)
 
     run = run_nuts(problem.model(), seed, quantities)
     scores = moment_scores(run.quantities[..., :-1], exact.mean.ravel(), exact.variance.ravel())
@@ -79,7 +81,8 @@ def nuts(problem: Problem, seed: int) -> dict[str, Any]:
 
 def calibration(pointwise: Pointwise, simulations: int, seed: int, prior_factor: float = 1) -> list[Array]:
     """Where the true weights fall among the posterior's draws: uniformly, if model and sampler are right."""
-    ranks, rng = [], np.random.default_rng(seed)
+    ranks = []
+    rng = np.random.default_rng(seed)
     features = rng.normal(0, 2, CALIBRATION_SHAPE)
     for index in range(simulations):
         problem, truth = simulated(pointwise.likelihood, features, False, rng)
@@ -91,5 +94,6 @@ def calibration(pointwise: Pointwise, simulations: int, seed: int, prior_factor:
         _, fit = _latents_and_fit(problem, draws)
         flat = draws.reshape(len(draws), -1)
         statistics = np.column_stack([flat[:, 0], np.sum(flat**2, axis=1), fit])
-        ranks.append((np.sum(statistics[1:] < statistics[0], axis=0) + rng.random(3)) / len(draws))
+        below = np.sum(statistics[1:] < statistics[0], axis=0)
+        ranks.append((below + rng.random(3)) / len(draws))
     return ranks

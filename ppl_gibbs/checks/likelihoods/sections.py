@@ -36,24 +36,34 @@ def _evidence(suite: LikelihoodSuite) -> Section:
 
 
 def _moments(suite: LikelihoodSuite) -> Section:
-    runs, rows = suite.runs("NUTS, "), []
+    runs = suite.runs("NUTS, ")
+    rows = []
     for name, run in runs.items():
-        smc, fit = suite.smc_beside_nuts(name), run["fit"]
-        rows.append([name, smc["exact"] + smc["exact_kl"], fit["mean"], fit["se"], smc["fit"], smc["fit_se"]])
+        smc = suite.smc_beside_nuts(name)
+        rows.append(
+            {
+                "likelihood": name,
+                "quadrature": smc["exact"] + smc["exact_kl"],
+                "NUTS": run["fit"]["mean"],
+                "NUTS se": run["fit"]["se"],
+                "SMC": smc["fit"],
+                "SMC se": smc["fit_se"],
+            }
+        )
     panels = [
         scores_panel(
             title, {"all likelihoods": np.concatenate([run["scores"][kind] for run in runs.values()])}
         )
         for kind, title in [("mean", "Means"), ("variance", "Variances")]
     ]
-    columns = ["likelihood", "quadrature", "NUTS", "NUTS se", "SMC", "SMC se"]
+
     return Section.of(
         "The posterior",
         "NUTS samples each model as it is written. Each latent's mean and variance are compared with "
         "quadrature, and the mean log likelihood with SMC's.",
         Figure.of("moments", "Correct draws follow the diagonal.", *panels),
         chains_figure(run, f" for {name}"),
-        Table(title="The mean log likelihood", columns=columns, rows=rows),
+        Table.from_rows(rows, "The mean log likelihood"),
     )
 
 

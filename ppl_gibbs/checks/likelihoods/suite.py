@@ -36,7 +36,9 @@ class LikelihoodSuite(Suite):
         )
 
     def plan(self) -> None:
-        n, p, problems = self.settings["n"], self.settings["p"], {}
+        n = self.settings["n"]
+        p = self.settings["p"]
+        problems = {}
         for likelihood in self.likelihoods:
             name = likelihood.name
             rng = np.random.default_rng(seed_for(self.seed, name))

@@ -18,9 +18,8 @@ _SLUGS = {LINEAR: "linear", UNIT: "unit", PRIOR: "prior"}
 
 
 def band(label: str, x: Any, summary: dict[str, Any], at: Any = slice(None), **options: Any) -> Series:
-    return Series.around(
-        label, np.array(x)[at], np.array(summary["mean"])[at], np.array(summary["se"])[at], **options
-    )
+    shown = (np.array(values)[at] for values in (x, summary["mean"], summary["se"]))
+    return Series.around(label, *shown, **options)
 
 
 def bands(x: Any, curves: dict[str, Any], at: Any = slice(None), **labels: str) -> list[Series]:
@@ -50,9 +49,13 @@ def sections(suite: PaperSuite) -> list[Section]:
 
 
 def _pair(suite: PaperSuite, name: str, slug: str, number: int) -> list[Figure]:
-    paper, run = suite.paper, suite.results[name]
-    curves, p = run["curves"], np.arange(1, paper.widest + 1)
-    shown = (p % max(paper.widest // 150, 1) == 0) | (np.abs(p - paper.n) < 6) | (p == 1)
+    paper = suite.paper
+    run = suite.results[name]
+    curves = run["curves"]
+    p = np.arange(1, paper.widest + 1)
+    is_regular = p % max(paper.widest // 150, 1) == 0
+    is_near_peak = np.abs(p - paper.n) < 6
+    shown = is_regular | is_near_peak | (p == 1)
 
     shown_bands = partial(bands, p, curves, shown)
 
@@ -123,10 +126,10 @@ def _choices(suite: PaperSuite) -> Section:
 def _spectra(suite: PaperSuite) -> Section:
     n = suite.large_n
     rows = []
-    theorem = limits.theorem_1(setups.RATIOS, suite.paper.ridge).covariance_term
+
     for activation in setups.LARGE_ACTIVATIONS:
         terms, limit = suite.against_lemma_3(activation)
-        columns = setups.RATIOS, terms.mean(axis=0), limit, (terms - limit).mean(axis=0), theorem
+        columns = setups.RATIOS, terms.mean(axis=0), limit, (terms - limit).mean(axis=0), suite.theorem_1
         rows += [[activation, *row] for row in np.transpose(columns)]
     curves, spectra = (
         [panel(suite, name) for name in setups.FIGURE_ACTIVATIONS] for panel in (_figure_3, _spectrum)

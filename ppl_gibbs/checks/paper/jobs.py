@@ -1,8 +1,11 @@
 """What the paper suite computes."""
 
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.optimize
 from scipy import stats
 from scipy.special import expit, log_expit, logsumexp, rel_entr, softmax
@@ -25,14 +28,18 @@ from ..settings import PaperSettings
 from . import setups
 from .setups import COPIES, LOGISTIC_SIZES, RANK, SIZES
 
-_TEST_ROWS, _DATA_SETS, _LATENT_SD = 400, 30, 6.0
-_THRESHOLDS, _LABEL_NOISE, _BOUNDED_ROWS, _BOUNDED_SETS = 64, 0.2, 30, 4000
+_TEST_ROWS = 400
+_DATA_SETS = 30
+_LATENT_SD = 6.0
+_THRESHOLDS = 64
+_LABEL_NOISE = 0.2
+_BOUNDED_ROWS = 30
+_BOUNDED_SETS = 4000
 
 
 def _experiment(paper: PaperSettings, seed: int, **changes: Any) -> Experiment:
-    options = paper.model_dump(include={"d", "activation", "noise_variance", "teacher_width"})
-    options |= {"width": paper.widest, "seed": seed}
-    return Experiment(**options | changes)
+    shared = paper.model_dump(include={"d", "activation", "noise_variance", "teacher_width"})
+    return Experiment(**{"width": paper.widest, "seed": seed, **shared, **changes})
 
 
 def _problem(paper: PaperSettings, source: Experiment, ridge: float | None = None) -> Problem:
@@ -50,7 +57,8 @@ def mean_curves(tables: list[Any]) -> dict[str, Any]:
 
 
 def sweep(paper: PaperSettings, seed: int, ridge: float | None = None, **changes: Any) -> dict[str, Any]:
-    tables, drawn, marked = [], [], setups.marked_widths(paper)
+    marked = setups.marked_widths(paper)
+    tables, drawn, ratios = [], [], []
     for offset in range(paper.seeds):
         source = _experiment(paper, seed + offset, **changes)
         problem = _problem(paper, source, ridge)
@@ -71,13 +79,12 @@ def sweep(paper: PaperSettings, seed: int, ridge: float | None = None, **changes
         draws = [GibbsPosterior(problem.narrowed(p)).draw(1, [seed, offset, p])[0] for p in marked]
         squares = [(y - features[:, : len(w)] @ w) ** 2 for w in draws]
         drawn.append(log_loss(np.mean(squares, axis=1), paper.noise_variance))
+        ratios.append(np.mean(drawn[-1] / table["test_risk"].loc[marked]))
     return {
         "curves": mean_curves(tables),
         "choices": {name: [table[name].idxmin() for table in tables] for name in setups.CRITERIA},
         "drawn": mean_and_se(drawn),
-        "drawn_ratio": np.mean(
-            np.array(drawn) / [table["test_risk"].loc[marked] for table in tables], axis=1
-        ),
+        "drawn_ratio": ratios,
         "bic_minus_gap": max(np.abs(table["bic_minus"] - table["bic_plus"]).max() for table in tables),
     }
 
@@ -98,7 +105,8 @@ def covariance(paper: PaperSettings, activation: str, seed: int) -> list[dict[st
 
 def lemma_2(paper: PaperSettings, seed: int) -> dict[str, Any]:
     """Minimise E L_E + KL/β over all Gaussians numerically, with no use of the Gibbs formula."""
-    p, n = 8, paper.n
+    p = 8
+    n = paper.n
     problem = _problem(paper, _experiment(paper, seed, width=p))
     features = problem.features
     prior_sd = problem.prior_sd
@@ -111,7 +119,8 @@ def lemma_2(paper: PaperSettings, seed: int) -> dict[str, Any]:
 
     def unpacked(free: Array) -> tuple[Array, Array]:
         square = free[p:].reshape(p, p)
-        return prior_sd * free[:p], prior_sd * (np.tril(square, -1) + np.eye(p)) * np.exp(np.diag(square))
+        factor = prior_sd * (np.tril(square, -1) + np.eye(p)) * np.exp(np.diag(square))
+        return prior_sd * free[:p], factor
 
     best = scipy.optimize.minimize(
         lambda free: information_risk(*unpacked(free)),
@@ -147,7 +156,8 @@ def lemma_1(seed: int) -> dict[str, Any]:
 
 def proposition_2(paper: PaperSettings, p: int, beta: float, seed: int) -> dict[str, Any]:
     """The two sides use separate data sets: shared ones would agree algebraically, and test nothing."""
-    source, count = _experiment(paper, seed, width=p), 5 * paper.seeds
+    source = _experiment(paper, seed, width=p)
+    count = 5 * paper.seeds
     information, gaps, loo = [], [], []
     for _ in range(count):
         one, other, third = (GibbsPosterior(_problem(paper, source), beta) for _ in range(3))
@@ -169,22 +179,24 @@ def proposition_2(paper: PaperSettings, p: int, beta: float, seed: int) -> dict[
 
 def growth(seed: int) -> dict[str, Any]:
     rng = np.random.default_rng(seed)
-    terms: dict[str, list[float]] = {"independent": [], "dependent": [], "fixed λ": [], "gap": []}
+    terms = defaultdict(list)
     for _ in range(_DATA_SETS):
         features = rng.standard_normal((SIZES[-1], RANK))
         y = features @ rng.standard_normal(RANK) + rng.standard_normal(len(features))
         repeated = np.column_stack([features, features[:, :COPIES]])
         for n in SIZES:
-            exact = GibbsPosterior(Problem(features[:n], y[:n], prior_sd=1, noise_sd=1))
+            problem = partial(Problem, y=y[:n], noise_sd=1)
+            exact = GibbsPosterior(problem(features[:n], prior_sd=1))
             terms["independent"].append(exact.kl)
             terms["gap"].append(n * (exact.aic_plus - exact.expected_risk))
-            terms["dependent"].append(GibbsPosterior(Problem(repeated[:n], y[:n], prior_sd=1, noise_sd=1)).kl)
-            terms["fixed λ"].append(GibbsPosterior(Problem(features[:n], y[:n], ridge=0.005, noise_sd=1)).kl)
+            terms["dependent"].append(GibbsPosterior(problem(repeated[:n], prior_sd=1)).kl)
+            terms["fixed λ"].append(GibbsPosterior(problem(features[:n], ridge=0.005)).kl)
     return {name: np.reshape(values, (_DATA_SETS, -1)) for name, values in terms.items()}
 
 
 def laplace_errors(seed: int) -> list[dict[str, Any]]:
-    rng, runs = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    runs = []
     features = rng.standard_normal((LOGISTIC_SIZES[-1], 4))
     y = rng.binomial(1, expit(features @ [1.5, -1, 0.5, 0]))
     for n in LOGISTIC_SIZES:
@@ -201,16 +213,19 @@ def entropies(seed: int) -> dict[str, Any]:
     exact = GibbsPosterior(problem)
     log_prior = stats.norm.logpdf(result.posterior["posterior"]["w"].values, 0, 0.5).sum(axis=2).ravel()
     log_ratio = pointwise(result).sum(axis=2).ravel() - result.log_evidence
-    sampled = {"entropy": -log_prior - log_ratio, "cross-entropy": -log_prior, "KL": log_ratio}
-    closed = {"entropy": exact.entropy, "cross-entropy": exact.cross_entropy, "KL": exact.kl}
+    quantities = [
+        ("entropy", exact.entropy, -log_prior - log_ratio),
+        ("cross-entropy", exact.cross_entropy, -log_prior),
+        ("KL", exact.kl, log_ratio),
+    ]
     # Resampling repeats some particles, so the draws count as half their number.
     return {
-        name: {"exact": closed[name], "sampled": draws.mean(), "se": np.sqrt(2) * stats.sem(draws)}
-        for name, draws in sampled.items()
+        name: {"exact": value, "sampled": draws.mean(), "se": np.sqrt(2) * stats.sem(draws)}
+        for name, value, draws in quantities
     }
 
 
-def classification(paper: PaperSettings, seed: int) -> dict[str, Any]:
+def classification(paper: PaperSettings, seed: int) -> Any:
     prior_sd = _LATENT_SD / np.sqrt(paper.teacher_width)
     rng = np.random.default_rng(seed)
     source = _experiment(paper, seed, standardise=True, teacher="features", teacher_sd=prior_sd)
@@ -237,7 +252,7 @@ def classification(paper: PaperSettings, seed: int) -> dict[str, Any]:
                 "unreliable": float(not result.reliable),
             }
         )
-    return {key: [row[key] for row in rows] for key in rows[0]}
+    return pd.DataFrame(rows).to_dict("list")
 
 
 def width_and_ridge(paper: PaperSettings, seed: int) -> dict[str, Any]:
@@ -247,4 +262,5 @@ def width_and_ridge(paper: PaperSettings, seed: int) -> dict[str, Any]:
         test = source.sample(_TEST_ROWS)
         tables = [over_widths(_problem(paper, source, ridge), test=test) for ridge in setups.RIDGES]
         values.append([table[["bic_plus", "test_loss"]] for table in tables])
-    return dict(zip(["bic_plus", "test_loss"], np.moveaxis(np.mean(values, axis=0), -1, 0), strict=True))
+    means = np.mean(values, axis=0)
+    return {"bic_plus": means[..., 0], "test_loss": means[..., 1]}

@@ -72,13 +72,13 @@ def _identities(suite: PaperSuite) -> Section:
 def _classical_limit(suite: PaperSuite) -> Section:
     growth = {name: mean_and_se(values) for name, values in suite.results["classical limit"].items()}
     runs = pd.DataFrame(suite.results["Laplace's error"])
-    errors = runs["laplace_error"]
+
     penalties = [band(f"{name} columns", SIZES, growth[name]) for name in ("independent", "dependent")]
     penalties.append(Series.guide(SIZES, RANK / 2 * np.log(SIZES), "(rank/2) log n"))
-    gap = band("leave-one-out", SIZES, growth["gap"]), Series.guide(SIZES, 0 * SIZES + RANK, "p")
+    gap = band("leave-one-out", SIZES, growth["gap"]), Series.guide(SIZES, RANK, "p")
     laplace = (
-        Series.around("", LOGISTIC_SIZES, errors, runs["se"], style="points"),
-        Series.guide(LOGISTIC_SIZES, 0 * errors),
+        Series.around("", LOGISTIC_SIZES, runs["laplace_error"], runs["se"], style="points"),
+        Series.guide(LOGISTIC_SIZES, 0.0),
     )
     panels = [
         Panel.of("The KL penalty", "n", "nats", *penalties, xscale="log"),
@@ -133,7 +133,8 @@ def _disagreement(suite: PaperSuite) -> Section:
         surface = np.array(suite.results["map over p and λ"][key])
         row, column = np.unravel_index(np.argmin(surface), surface.shape)
         best.append(f"p = {column + 1}, λ = {RIDGES[row]:.2g}")
-        ranks.append(stats.rankdata(surface[:, p - 1]).reshape(len(RIDGES), -1) / (len(p) * len(RIDGES)))
+        shown = surface[:, p - 1]
+        ranks.append(stats.rankdata(shown).reshape(shown.shape) / shown.size)
         series.append(
             Series(label=f"best p by {label}", x=np.argmin(surface, axis=1) + 1, y=RIDGES, colour=colour)
         )

@@ -22,7 +22,10 @@ ANISOTROPIC = ", anisotropic"
 # The spectrum.
 FIGURE_ACTIVATIONS = ("quadratic", "relu", "sigmoid")
 LARGE_ACTIVATIONS = ("relu", "tanh", "sigmoid")
-RIDGE_FACTORS, RATIOS, LARGE_DRAWS, LARGE_FACTOR = (0.2, 1, 10), np.array([0.5, 1, 2]), 8, 8
+RIDGE_FACTORS = (0.2, 1, 10)
+RATIOS = np.array([0.5, 1, 2])
+LARGE_DRAWS = 8
+LARGE_FACTOR = 8
 # The lemmas.
 BOUNDED_BETAS = np.geomspace(1, 1000, 10)
 SCALINGS = np.linspace(0.5, 1.5, 21)

@@ -38,6 +38,7 @@ class PaperSuite(Suite):
         super().__init__(title, paper.model_dump(), paper.seed, 40)
         self.paper = paper
         self.large_n = setups.LARGE_FACTOR * paper.n
+        self.theorem_1 = limits.theorem_1(RATIOS, paper.ridge).covariance_term
 
     def plan(self) -> None:
         paper = self.paper
@@ -112,7 +113,8 @@ class PaperSuite(Suite):
         yield within("BIC⁻ equals BIC⁺ at every width", linear["bic_minus_gap"], 0.0, 1e-8, detail)
 
     def _descent(self) -> Verdicts:
-        n, none = self.paper.n, "has no peak near n"
+        n = self.paper.n
+        none = "has no peak near n"
 
         def peak(values: Any) -> str:
             low, high = n // 2, min(3 * n // 2, len(values))
@@ -130,7 +132,9 @@ class PaperSuite(Suite):
             holds, listed = [], []
             for name in (LINEAR, QUADRATIC, UNIT, PRIOR):
                 loss = self._curve(name, key)
-                below, at, beyond = loss[: n - 1].min(), loss[n - 1], loss[n:].min()
+                below = loss[: n - 1].min()
+                at = loss[n - 1]
+                beyond = loss[n:].min()
                 holds.append(beyond < min(below, at))
                 listed.append(f"{name.capitalize()}: {below:.3g}, {at:.3g}, {beyond:.3g}, {loss[-1]:.3g}.")
             yield _finding(
@@ -161,11 +165,10 @@ class PaperSuite(Suite):
         below = self._curve(LINEAR, "penalty") < self._curve(LINEAR, "gap")
         evidence = f"With the linear teacher it does at {below.sum()} of {len(below)} widths."
         yield _finding("KL/n can lie below the generalisation gap", [below.any()], evidence)
-        ratios = [
-            self._curve(name + setups.ANISOTROPIC, "bic_plus") / self._curve(name, "bic_plus")
-            for name in (LINEAR, PRIOR)
-        ]
-        changes = [np.abs(ratio[paper.n // 2 :] - 1).max() for ratio in ratios]
+        changes = []
+        for name in (LINEAR, PRIOR):
+            ratio = self._curve(name + setups.ANISOTROPIC, "bic_plus") / self._curve(name, "bic_plus")
+            changes.append(np.abs(ratio[paper.n // 2 :] - 1).max())
         yield _finding(
             "Anisotropic inputs change little",
             [change < 0.2 for change in changes],
@@ -176,7 +179,7 @@ class PaperSuite(Suite):
     def _spectra(self) -> Verdicts:
         n = self.large_n
         ratios = {}
-        theorem = limits.theorem_1(RATIOS, self.paper.ridge).covariance_term[1]
+        theorem = self.theorem_1[1]
         for activation in setups.LARGE_ACTIVATIONS:
             terms, limit = self.against_lemma_3(activation)
             errors = terms - limit

@@ -134,7 +134,8 @@ class Effects:
         }
 
     def _operation(self, node: Apply) -> Sum:
-        name, inputs = operation(node), node.inputs
+        name = operation(node)
+        inputs = node.inputs
         if name in _LINEAR:
             self._reach(*inputs[: name == "Switch"])
             is_shifted = name in ("Add", "Sub") and any(
@@ -182,7 +183,8 @@ class Effects:
             self.unread += [owner] * bool(owner and not parts)
             self._reach(*others)
             return terms if owner else set()
-        positions, given = FAMILIES[kind], parameters(rv)
+        positions = FAMILIES[kind]
+        given = parameters(rv)
         scale = given[positions.scale]
         location = [] if positions.location is None else [given[positions.location]]
         self._reach(*(x for x in others if x is not scale and x not in location))

@@ -50,11 +50,10 @@ class ModelGraph:
 
     def substitute(self, replacements: Mapping[Variable, Variable]) -> "ModelGraph":
         """A copy with sub-graphs replaced. A replacement may itself use the model's variables."""
-        groups = [getattr(self, name) for name in _GROUPS]
-        variables = [variable for group in groups for variable in group.values()]
+        variables = [variable for name in _GROUPS for variable in getattr(self, name).values()]
         cloned = iter(rebuilt(variables, replacements))
         copies: dict[str, Any] = {
-            name: {key: next(cloned) for key in group} for name, group in zip(_GROUPS, groups, strict=True)
+            name: {key: next(cloned) for key in getattr(self, name)} for name in _GROUPS
         }
         return replace(self, **copies)
 
@@ -80,7 +79,8 @@ class ModelGraph:
         return parts
 
     def unconstrain(self, name: str) -> Variable:
-        latent, transform = self.latents[name], self.transforms[name]
+        latent = self.latents[name]
+        transform = self.transforms[name]
         return latent if transform is None else transform.forward(latent, *latent.owner.inputs)
 
     @cached_property

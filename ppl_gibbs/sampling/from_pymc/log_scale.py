@@ -52,7 +52,8 @@ class _Rewriter:
 
     def rewritten(self, x: Variable) -> Variable:
         node = x.owner
-        name, first = operation(node), [*node.inputs, x][0]
+        name = operation(node)
+        first = [*node.inputs, x][0]
         if isinstance(node.op, RandomVariable):
             return self._drawn(node)
         if name == "Exp":
@@ -110,7 +111,8 @@ class _Rewriter:
 
     def _from_logs(self, node: Apply) -> Variable:
         """Products, logarithms and comparisons with zero, computed from the logarithms of their inputs."""
-        name, inputs = operation(node), node.inputs
+        name = operation(node)
+        inputs = node.inputs
         if name == "Log":
             return self._logs[inputs[0]]
         if name == "Log1p":

@@ -31,7 +31,7 @@ class Widening:
 
     def __init__(self, graph: ModelGraph):
         self._graph = graph
-        self._effects = (effects := Effects(graph))
+        self._effects = effects = Effects(graph)
         self._spreads = [
             product
             for product, is_scale in effects.products.items()
@@ -52,10 +52,10 @@ class Widening:
                 draw in elsewhere,
                 not _family(draw).is_positive,
                 not _has_own_scale(draw),
-                size,
+                self._size[draw],
                 order(name),
             )
-            for (draw, size), name in zip(self._size.items(), effects.draws.values(), strict=True)
+            for draw, name in effects.draws.items()
         }
         self._powers: dict[Variable, float] = {}
         for products, is_spread in [(self._spreads, True), (others, False)]:
@@ -87,12 +87,12 @@ class Widening:
         return [name for name in self._graph.latents if name in names]
 
     def apply(self, factor: float) -> ModelGraph:
-        factors = {
-            draw: np.float64(factor) ** (p * _family(draw).power) for draw, p in self._powers.items() if p
-        }
-        return self._graph.substitute(
-            {draw: with_scale(draw, scale_of(draw) * by) for draw, by in factors.items()}
-        )
+        widened = {}
+        for draw, power in self._powers.items():
+            if power:
+                by = np.float64(factor) ** (power * _family(draw).power)
+                widened[draw] = with_scale(draw, scale_of(draw) * by)
+        return self._graph.substitute(widened)
 
     @property
     def notes(self) -> list[str]:

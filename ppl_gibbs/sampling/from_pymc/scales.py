@@ -65,7 +65,8 @@ def with_scale(rv: Variable, scale: Variable) -> Variable:
     """The same distribution with another scale parameter."""
     if (base := untruncated(rv)) is not rv:
         return pm.Truncated.dist(with_scale(base, scale), *rv.owner.inputs[-2:])
-    inputs, given = list(rv.owner.inputs), parameters(rv)
+    inputs = list(rv.owner.inputs)
+    given = parameters(rv)
     position = FAMILIES[family(rv)].scale
     # One variable may serve as several parameters.
     places = [place for place, source in enumerate(inputs) if source is given[position]]
