@@ -1,8 +1,12 @@
 """Estimators of the log evidence, each set up as a careful user would. Each takes a model and a seed."""
 
+import functools
+
 import numpy as np
 import pymc as pm
-from scipy import special, stats
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorConstant
+from scipy import linalg, special, stats
 
 
 def ours(model, seed):
@@ -61,6 +65,83 @@ def blackjax_smc(model, seed, particles=1000, step=0.15, steps=10, moves=2, ess=
         state, info = advance(subkey, state)
         total += float(info.log_likelihood_increment)
     return total
+
+
+def _variational_gaussian(design, iterations=15):
+    """Mean and covariance factor of the best Gaussian for N(v; 0, I) Π expit(design v), by quadrature."""
+    nodes, weights = special.roots_hermitenorm(60)
+    weights, size = weights / weights.sum(), design.shape[1]
+    mean, curvature = np.zeros(size), np.full(len(design), 0.1)
+    for _ in range(iterations):
+        precision = np.eye(size) + (design.T * curvature) @ design
+        factor = linalg.lapack.dtrtri(linalg.cholesky(precision))[0]
+        sd = np.linalg.norm(design @ factor, axis=1)
+        miss = special.expit(-(design @ mean)[:, None] - sd[:, None] * nodes)
+        # Undamped, the mean and the curvature chase each other.
+        mean = mean + 0.6 * factor @ (factor.T @ (design.T @ (miss @ weights) - mean))
+        curvature = curvature + 0.6 * ((miss * (1 - miss)) @ weights - curvature)
+    return mean, factor
+
+
+def _signed_design(model):
+    """The A with p(y | w) = Π expit(A w / prior sd), for `Bernoulli(logit_p=features @ Normal(0, sd))`."""
+    (weights,), (y,) = model.free_RVs, model.observed_RVs
+    prior_sd = float(np.max(weights.owner.inputs[-1].eval(mode="FAST_COMPILE")))
+    features = max((v.data for v in ancestors([y]) if isinstance(v, TensorConstant)), key=np.size)
+    return prior_sd * (2 * model.rvs_to_values[y].data[:, None] - 1) * features
+
+
+def blackjax_by_hand(model, seed, particles=2048, stages=80, step=0.43, steps=3):
+    """BlackJAX at its best on a logistic regression with more features than rows.
+
+    It samples only the directions that the data see, whitened at a variational Gaussian, and tempers from
+    that Gaussian.
+    """
+    import blackjax
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+    design = _signed_design(model)
+    spectrum, axes = np.linalg.eigh(design @ design.T)
+    design = axes * np.sqrt(spectrum)
+    mean, factor = _variational_gaussian(design)
+    # Turning to the factor's singular vectors makes the prior diagonal too: one product serves a density.
+    left, scales, _ = np.linalg.svd(factor)
+    offset, merged, shift = design @ mean, design @ left * scales, left.T @ mean
+
+    @jax.custom_jvp
+    def log_expit(x):
+        return jnp.minimum(x, 0) - jnp.log(1 + jnp.exp(-jnp.abs(x)))
+
+    # Only the last leapfrog step needs the value; the others then compute no logarithm.
+    log_expit.defjvps(lambda tangent, _, x: tangent / (1 + jnp.exp(x)))
+
+    def log_ratio(u):
+        prior = (u**2 - (shift + scales * u) ** 2).sum() / 2 + np.log(scales).sum()
+        return prior + log_expit(offset + merged @ u).sum()
+
+    parameters = {"step_size": step, "inverse_mass_matrix": np.ones(len(mean))}
+    sampler = blackjax.tempered_smc(
+        lambda u: -(u**2).sum() / 2,
+        log_ratio,
+        functools.partial(blackjax.hmc.build_kernel(), num_integration_steps=steps),
+        blackjax.hmc.init,
+        blackjax.smc.extend_params(parameters),
+        blackjax.smc.resampling.systematic,
+        num_mcmc_steps=1,
+    )
+
+    def stage(state, inputs):
+        state, info = sampler.step(inputs[0], state, inputs[1])
+        return state, info.log_likelihood_increment
+
+    @jax.jit
+    def run(start, key):
+        schedule = jax.random.split(key, stages), jnp.arange(1, stages + 1) / stages
+        return jax.lax.scan(stage, sampler.init(start), schedule)[1].sum()
+
+    return float(run(np.random.default_rng(seed).normal(size=(particles, len(mean))), jax.random.key(seed)))
 
 
 def bridge(model, seed, draws=2000):

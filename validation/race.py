@@ -6,10 +6,15 @@ The clock starts once PyMC is imported and the model is built. Disk caches stay 
 import argparse
 import json
 import os
+import pickle
+import runpy
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -21,37 +26,58 @@ BLACKJAX_SETTINGS = [
     {"particles": 1000, "step": 0.2, "steps": 7, "moves": 1, "ess": 0.95},
 ]
 NARROW_SETTINGS = [setting | {"step": 0.01, "steps": 30} for setting in BLACKJAX_SETTINGS[:2]]
-# Each race: the model, its arguments, the peers beside pm.sample_smc and bridge sampling, BlackJAX's
-# settings.
+USUAL = ["sample_smc", "bridge"]
+HAMILTONIAN = [*USUAL, "blackjax_smc"]
+# Each race: the model in the zoo, its arguments, the peers, and the settings to try for `blackjax_smc`.
 RACES = {
-    "logistic, p = 400": ("logistic_p400", [], [], BLACKJAX_SETTINGS),
-    "Gaussian, p = 400": ("gaussian_p400", [], [], NARROW_SETTINGS),
-    "normal mean, 1 parameter": ("normal_mean", [], ["nested"], []),
-    "mixture, 3 parameters": ("three_component_mixture", [], [], []),
-    "simplex, 4 parameters": ("dirichlet_counts", [], [], []),
-    "eight schools, 10 parameters": ("centred_eight_schools", [], [], []),
-    "rotated scales, 10 parameters": ("rotated_scales", [10], ["nested"], NARROW_SETTINGS),
+    "logistic, p = 400": ("logistic_p400", [], [*HAMILTONIAN, "blackjax_by_hand"], BLACKJAX_SETTINGS),
+    "correlated logistic, p = 400": (
+        "correlated_logistic_p400",
+        [],
+        [*HAMILTONIAN, "blackjax_by_hand"],
+        BLACKJAX_SETTINGS,
+    ),
+    "Gaussian, p = 400": ("gaussian_p400", [], HAMILTONIAN, NARROW_SETTINGS),
+    "normal mean, 1 parameter": ("normal_mean", [], [*USUAL, "nested"], []),
+    "mixture, 3 parameters": ("three_component_mixture", [], USUAL, []),
+    "simplex, 4 parameters": ("dirichlet_counts", [], USUAL, []),
+    "eight schools, 10 parameters": ("centred_eight_schools", [], USUAL, []),
+    "rotated scales, 10 parameters": ("rotated_scales", [10], [*HAMILTONIAN, "nested"], NARROW_SETTINGS),
+}
+# These models come from the file given by --cases.
+LATENT_RACES = {
+    "Nile, autoregressive level": ("nile", [], ["bridge"], []),
+    "latent GP": ("latent_gp", [], ["bridge"], []),
+    "stochastic volatility": ("volatility", [], ["bridge"], []),
 }
 
 
-def in_this_process(race, estimator, seed, settings):
-    import peers
+def build(race, cases):
+    if race in LATENT_RACES:
+        return runpy.run_path(cases)[LATENT_RACES[race][0]]()
     import zoo
 
-    case = zoo.ALL[RACES[race][0]](*RACES[race][1])
+    case = getattr(zoo, RACES[race][0])(*RACES[race][1])
+    return case.model, case.log_evidence
+
+
+def in_this_process(case_file, estimator, seed, settings):
+    import peers
+
+    model, truth = pickle.loads(Path(case_file).read_bytes())
     start = time.perf_counter()
-    estimate = getattr(peers, estimator)(case.model, seed, **settings)
-    print(json.dumps([float(estimate - case.log_evidence), time.perf_counter() - start]))
+    estimate = getattr(peers, estimator)(model, seed, **settings)
+    print(json.dumps([float(estimate - truth), time.perf_counter() - start]))
 
 
-def score(race, estimator, seeds, settings):
+def score(case_file, estimator, seeds, settings):
     # Parallel chains are several times slower if each also starts BLAS threads.
     environment = (
         os.environ | {"OPENBLAS_NUM_THREADS": "1"} if estimator in ("sample_smc", "bridge") else None
     )
     runs = []
     for seed in seeds:
-        command = [sys.executable, __file__, "--child", json.dumps([race, estimator, seed, settings])]
+        command = [sys.executable, __file__, "--child", json.dumps([case_file, estimator, seed, settings])]
         output = subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout
         runs.append(json.loads(output.splitlines()[-1]))
     errors, seconds = np.transpose(runs)
@@ -63,33 +89,53 @@ def score(race, estimator, seeds, settings):
     }
 
 
+def standings(case_file, entrants, runs, blackjax_settings):
+    rows = {}
+    for name in entrants:
+        settings = {}
+        if name == "blackjax_smc":
+            settings = min(
+                blackjax_settings,
+                key=lambda s: score(case_file, "blackjax_smc", range(900, 903), s)["mse × s"],
+            )
+            print(f"{name} uses {settings}")
+        rows[name] = score(case_file, name, range(runs), settings)
+    table = pd.DataFrame(rows).T
+    if "ours" in rows:
+        table["times ours"] = table["mse × s"] / table.at["ours", "mse × s"]
+    return table
+
+
 def main():
+    races = RACES | LATENT_RACES
+    everyone = ["ours", *sorted({peer for _, _, peers, _ in races.values() for peer in peers})]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", help="the start of a race's name; by default all")
     parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--entrants", nargs="+", choices=everyone, default=everyone)
+    parser.add_argument(
+        "--cases",
+        metavar="PATH",
+        help="a Python file whose nile(), latent_gp() and volatility() each return (model, log evidence)",
+    )
     parser.add_argument("--child", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:
         return in_this_process(*json.loads(options.child))
-    for race, (_, _, others, blackjax) in RACES.items():
-        if race.startswith(tuple(options.races) or ""):
-            entrants = {name: {} for name in ["ours", "sample_smc", "bridge", *others]}
-            if blackjax:
-                entrants["blackjax_smc"] = min(
-                    blackjax, key=lambda s: score(race, "blackjax_smc", range(900, 903), s)["mse × s"]
-                )
-            table = pd.DataFrame(
-                {
-                    name: score(race, name, range(options.runs), settings)
-                    for name, settings in entrants.items()
-                }
-            ).T
-            table["times ours"] = table["mse × s"] / table.at["ours", "mse × s"]
-            print(
-                f"\n{race} "
-                f"{entrants.get('blackjax_smc', '')}\n{table.to_string(float_format='{:.3g}'.format)}",
-                flush=True,
-            )
+    for race, (_, _, peers, blackjax_settings) in races.items():
+        entrants = [name for name in ["ours", *peers] if name in options.entrants]
+        if not entrants or not race.startswith(tuple(options.races) or ""):
+            continue
+        print(f"\n{race}", flush=True)
+        if race in LATENT_RACES and not options.cases:
+            print("skipped: it needs --cases")
+            continue
+        # Some truths take longer than a run, so the runs load the model and its truth from a file.
+        with tempfile.TemporaryDirectory() as folder:
+            case_file = Path(folder, "case.pickle")
+            case_file.write_bytes(cloudpickle.dumps(build(race, options.cases)))
+            table = standings(str(case_file), entrants, options.runs, blackjax_settings)
+        print(table.to_string(float_format="{:.3g}".format), flush=True)
 
 
 if __name__ == "__main__":

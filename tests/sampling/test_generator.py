@@ -1,0 +1,88 @@
+"""The generated models' truths, at tiny sizes, against importance sampling of PyMC's own density."""
+
+import itertools
+
+import generated
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from generated_parts import scale_prior
+from pytensor.compile.mode import Mode
+from pytensor.graph.replace import vectorize_graph
+from scipy import integrate, special, stats
+
+FAMILIES = generated.DEVELOPMENT | generated.HELD_OUT
+SEEDS = {
+    "iid_groups": [17, 422],
+    "regression": [17, 422],
+    "random_walk": [17, 422],
+    "autoregression": [17, 422],
+    "latent_gp": [193],
+    "nested_groups": [597],
+    "correlated_slopes": [2919],
+    "gamma_poisson": [1],
+    "beta_binomial": [0],
+    "stochastic_volatility": [0],
+    "proper_car": [42],
+    "zero_sum_groups": [42],
+    "p_spline": [40],
+}
+"""Their priors keep the scales from zero, as one Student-t proposal cannot cover a funnel."""
+
+
+def batched_log_density(model):
+    """Uncompiled, as compiling would take longer than the sampling."""
+    mode = Mode("py", None)
+    with pytensor.config.change_flags(mode="FAST_COMPILE"):
+        start = model.initial_point()
+    points, pieces, size = pt.matrix(), {}, 0
+    for value in model.value_vars:
+        shape = start[value.name].shape
+        pieces[value] = points[:, size : size + np.prod(shape, dtype=int)].reshape((-1, *shape))
+        size += np.prod(shape, dtype=int)
+    return pm.compile([points], vectorize_graph(model.logp(), pieces), mode=mode), size
+
+
+def importance_sample(model, draws=10_000):
+    log_density, size = batched_log_density(model)
+    rng, mean, covariance = np.random.default_rng(0), np.zeros(size), np.eye(size)
+    for count in [1500] * 8 + [draws]:
+        proposal = stats.multivariate_t(mean, covariance, df=6, seed=rng)
+        points = np.clip(proposal.rvs(count), -12, 12)
+        logs = log_density(points) - proposal.logpdf(points)
+        # Capped weights keep a few draws from collapsing the next proposal.
+        capped = special.softmax(np.minimum(logs, np.sort(logs)[-50]))
+        mean, covariance = capped @ points, np.cov(points.T, aweights=capped)
+    weights = special.softmax(logs)
+    return special.logsumexp(logs) - np.log(draws), weights.std() * np.sqrt(draws)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_spelling_has_the_stated_evidence(name):
+    # A family's two seeds are its two routes to the truth: quadrature and the Gaussian closed form.
+    for spelling, seed in zip(FAMILIES[name].spellings, itertools.cycle(SEEDS[name])):
+        case = generated.generate(seed, {name: FAMILIES[name]}, spelling, size=4)
+        estimate, se = importance_sample(case.model)
+        assert se < 0.08, case.description
+        assert estimate == pytest.approx(case.log_evidence, abs=0.05 + 4 * se), case.description
+
+
+def test_scale_priors_draw_from_their_stated_densities():
+    rng, grid = np.random.default_rng(0), np.geomspace(1e-6, 3, 3000)
+    for prior in {
+        str(prior).split("(")[0]: prior for prior in [scale_prior(rng) for _ in range(50)]
+    }.values():
+        with pm.Model(), np.errstate(divide="ignore"):
+            draws = pm.draw(prior.declare("sd"), 1000, random_seed=0, mode=Mode("py", None))
+        below = integrate.cumulative_trapezoid(np.exp(prior.log_density(grid)), grid, initial=0)
+        assert np.abs(np.searchsorted(np.sort(draws), grid) / 1000 - below).max() < 0.07, prior
+
+
+def test_spelling_changes_neither_data_nor_truth():
+    first = generated.generate(3, size=6)
+    for spelling in first.spellings:
+        case = generated.generate(3, spelling=spelling, size=6)
+        assert (case.spelling, case.log_evidence) == (spelling, first.log_evidence)
+        np.testing.assert_array_equal(*(c.model.rvs_to_values[c.model["y"]].data for c in (case, first)))
