@@ -11,7 +11,6 @@ from generated_parts import (
     family,
     log_uniform,
     named,
-    normal,
     normal_response,
     persistence_prior,
     pick,

@@ -10,6 +10,21 @@ from scipy import interpolate, sparse, spatial, special
 
 KINDS = {}
 
+REFERENCES = {
+    "crossed_logistic": (-7735.180, 0.013, "importance sampling of the scales, Laplace draws of the effects"),
+    "two_parameter_items": (-5744.442, 0.020, "quadrature per person, importance sampling of the rest"),
+    "graded_response": (-6431.744, 0.005, "quadrature per person, importance sampling of the rest"),
+    "capture_recapture": (-464.090, 0.002, "quadrature per individual, importance sampling of the rest"),
+    "bym2_map": (-5249.143, 0.021, "quadrature per area, importance sampling with Gaussian field draws"),
+    "level_and_season": (-125.816, 0.006, "closed form given the scales, importance sampling of those"),
+    "spline_mean_and_spread": (-48.928, 0.008, "the mean in closed form, nested importance sampling"),
+    "hsgp_mean_and_spread": (-42.363, 0.010, "the mean in closed form, nested importance sampling"),
+    "poisson_gp": (-207.248, 0.009, "importance sampling of the kernel, Laplace draws of the function"),
+    "three_variance_components": (-23.357, 0.003, "closed form given the scales, importance sampling"),
+    "horseshoe_logistic": (-59.60, 0.07, "adaptive importance sampling, two seeds; 250 effective draws"),
+}
+"""Measured at the default sizes, with every prior normalised: (log evidence, standard error, method)."""
+
 
 def kind(build):
     KINDS[build.__name__] = build

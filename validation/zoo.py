@@ -196,6 +196,19 @@ def logistic_p400():
     )
 
 
+def correlated_logistic_p400():
+    """In neither collection, as its evidence is not exact.
+
+    It is measured to ± 0.002, as the mean Z of 32 tempered SMC runs: see `references.correlated_logistic`.
+    """
+    rng = np.random.default_rng(12)
+    features = relu_features(200, 400, rng)
+    y = rng.binomial(1, special.expit(features @ rng.normal(0, 0.3, 400)))
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=features @ pm.Normal("w", 0, 0.3, shape=400), observed=y)
+    return Case(model, -128.4548)
+
+
 @ordinary
 def poisson_p400():
     return _independent_latents(
