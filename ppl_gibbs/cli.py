@@ -35,6 +35,7 @@ Roles = Annotated[
 Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
 TargetSe = Annotated[float, Option(help="The largest standard error to accept, in nats.")]
 Budget = Annotated[int | None, Option(help="Gradient evaluations after which no more work is started.")]
+MaxSeconds = Annotated[float | None, Option(help="Stop an estimate after this long; by default 60.")]
 Workers = Annotated[int | None, Option(help="Processes to use; by default one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run the jobs on this Dask scheduler.")]
 
@@ -105,6 +106,7 @@ def evidence(
     seed: Seed = 0,
     target_se: TargetSe = 0.1,
     budget: Budget = None,
+    max_seconds: MaxSeconds = None,
     path: Annotated[bool, Option("--path", help="Also give log Z, KL and risk along beta.")] = False,
 ) -> None:
     """Estimate one model's log evidence."""
@@ -117,7 +119,13 @@ def evidence(
     roles = file.potentials | _pairs(potential)
     with runner.held():
         result = pg.evidence(
-            file.build(arguments), seed=seed, target_se=target_se, budget=budget, path=path, potentials=roles
+            file.build(arguments),
+            seed=seed,
+            target_se=target_se,
+            budget=budget,
+            max_seconds=max_seconds,
+            path=path,
+            potentials=roles,
         )
         print(result)
         if out:
@@ -140,6 +148,7 @@ def compare(
     seed: Seed = 0,
     target_se: TargetSe = 0.1,
     budget: Budget = None,
+    max_seconds: MaxSeconds = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
 ) -> None:
@@ -151,6 +160,7 @@ def compare(
         "seed": seed,
         "target_se": target_se,
         "budget": budget,
+        "max_seconds": max_seconds,
         "potentials": _pairs(potential),
     }
     runner = pg.Runner(out, workers=workers, scheduler=scheduler, progress=True)

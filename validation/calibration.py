@@ -3,34 +3,50 @@
 import argparse
 import time
 
+import generated
 import pandas as pd
 import zoo
 
 import ppl_gibbs as pg
 from ppl_gibbs.jobs.runner import Job
 
+FAMILIES = generated.DEVELOPMENT | generated.HELD_OUT
+SETS = {"zoo": zoo.ALL, "development": generated.DEVELOPMENT, "held-out": generated.HELD_OUT}
+
 
 def one_model(name, seeds):
-    case, rows = zoo.ALL[name](), []
+    """A family gives a new model for each seed."""
+    fixed, rows = zoo.ALL[name]() if name in zoo.ALL else None, []
     for seed in seeds:
+        case = fixed or generated.generate(seed, {name: FAMILIES[name]})
         start = time.perf_counter()
         result = pg.evidence(case.model, seed=seed, **case.options)
         error, seconds = result.log_evidence - case.log_evidence, time.perf_counter() - start
         rows.append(
-            {"model": name, "error": error, "se": result.se, "reliable": result.reliable, "seconds": seconds}
+            {
+                "model": name,
+                "error": error,
+                "se": result.se,
+                "reliable": result.reliable,
+                "seconds": seconds,
+                "seed": seed,
+            }
         )
     return rows
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(zoo.ALL))
+    parser.add_argument(
+        "models", nargs="*", default=["zoo"], help=f"models, families, or any of {list(SETS)}"
+    )
     parser.add_argument("--runs", type=int, default=20, help="for each model")
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--workers", type=int)
     options = parser.parse_args()
     seeds = range(options.first_seed, options.first_seed + options.runs)
-    jobs = [Job(name, one_model, {"name": name, "seeds": seeds}) for name in options.models]
+    names = [name for given in options.models for name in SETS.get(given, [given])]
+    jobs = [Job(name, one_model, {"name": name, "seeds": seeds}) for name in names]
     results = pg.Runner(workers=options.workers, progress=True).run(jobs)
     runs = pd.DataFrame([row for rows in results.values() for row in rows])
     miss = runs.error.abs()
@@ -47,13 +63,13 @@ def main():
     excess = ((miss - 0.02) / runs.se)[runs.reliable]
     print(f"{len(runs)} runs on {len(table)} models; two standard errors cover {runs.covered.mean():.1%}")
     print(
-        f"reliable: {runs.reliable.mean():.1%} of all, "
-        f"{runs.reliable[runs.model.isin(zoo.ORDINARY)].mean():.1%} of ordinary"
+        f"reliable: {runs.reliable.mean():.1%}, of which they cover {runs.covered[runs.reliable].mean():.1%}"
     )
     print(
-        f"reliable and off by more than 4 se + 0.02: {(excess > 4).sum()}; by more than 6 se + 0.02: "
-        f"{(excess > 6).sum()}"
+        f"reliable and off by more than 4 se + 0.02: {(excess > 4).sum()}; 5 se + 0.02: {(excess > 5).sum()}"
     )
+    print(f"seconds: median {runs.seconds.median():.1f}, nine in ten under {runs.seconds.quantile(0.9):.1f}")
+    print(runs[~runs.reliable | (miss > 3 * runs.se)].round(4).to_string())
 
 
 if __name__ == "__main__":

@@ -14,13 +14,17 @@ from ppl_gibbs.support.arrays import Array
 
 # With fewer, the standard error is so uncertain that a threshold at one in 50,000 becomes very loose.
 REPLICATES = 24
+_MOST_SECONDS = 300
 _PATH_POINTS = 24
 _TRACE_DRAWS = 500
 _LONGER_CHAINS = "Longer chains did not help; reparametrise the model, or rescale the data."
 
 
-def estimate(model: Any, seed: int, route: str = "auto", path: bool = False, **options: Any) -> Evidence:
-    return PreparedModel(model, seed, **options).run(route, path=path, replicates=REPLICATES)
+def estimate(model: Any, seed: int, route: str = "joint", path: bool = False, **options: Any) -> Evidence:
+    """By SMC, unless asked otherwise: the default route would integrate a Gaussian model exactly."""
+    return PreparedModel(model, seed, max_seconds=_MOST_SECONDS, **options).run(
+        route, path=path, replicates=REPLICATES
+    )
 
 
 def as_record(result: Evidence) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def validate(
     *,
     workers: int | None = None,
     scheduler: Any = None,
-    progress: bool = False,
+    progress: bool | None = None,
     **settings: Any,
 ) -> Report:
     """Run a suite, a study file (.toml), a model file (.py) or a `pm.Model`, and return the report.

@@ -16,7 +16,17 @@ from ppl_gibbs.problem.specification import Problem
 from .criterion import Criterion, marked, too_few
 from .sweeps import covariance_limit
 
-_OPTIONS = ("prior_scale", "target_se", "budget", "potentials", "posterior", "route", "path")
+_OPTIONS = (
+    "prior_scale",
+    "target_se",
+    "budget",
+    "max_seconds",
+    "progress",
+    "potentials",
+    "posterior",
+    "route",
+    "path",
+)
 
 
 def criteria(
@@ -52,7 +62,9 @@ def criteria(
         rows += [
             row._replace(criterion=row.criterion + " (sampled)" * (row.criterion in named)) for row in sampled
         ]
-    elif unused := ", ".join(sorted(options.keys() - {"prior_scale", "target_se", "budget"})):
+    elif unused := ", ".join(
+        sorted(options.keys() - {"prior_scale", "target_se", "budget", "max_seconds", "progress"})
+    ):
         raise InputError(f"{unused} would be ignored, as nothing is sampled; add sample=True.")
     if problem:
         rows += marked(_classical(problem, rows[0].total), "AIC", "BIC")

@@ -19,6 +19,7 @@ from ppl_gibbs.errors import InputError, JobsFailed, whole
 from ppl_gibbs.report.record import Report
 from ppl_gibbs.support.folder import Folder
 from ppl_gibbs.support.process import available_cores, ignoring_warnings, limited_cores, one_blas_thread
+from ppl_gibbs.support.status_line import status_line
 
 from .fingerprint import fingerprint
 from .packing import CannotTravel, pack, unpack
@@ -73,6 +74,8 @@ class Runner:
         The number of processes; 1 runs in this one. By default, one for each core.
     scheduler
         The address of a Dask scheduler, or a `distributed.Client`.
+    progress
+        True shows every job and False nothing. By default, a line appears once a run lasts a few seconds.
     """
 
     def __init__(
@@ -81,7 +84,7 @@ class Runner:
         *,
         workers: int | None = None,
         scheduler: Any = None,
-        progress: bool = False,
+        progress: bool | None = None,
     ):
         self.folder = None if out is None else Folder(out)
         self.workers = None if workers is None else whole("workers", workers)
@@ -94,6 +97,7 @@ class Runner:
         """How long each job took when it was computed."""
         self.computed: list[str] = []
         self._console = Console(stderr=True, quiet=not progress, markup=False, highlight=False, emoji=False)
+        self._shows_line = progress is None
         self._holding: ExitStack | None = None
         self._pool: Any = None
 
@@ -246,7 +250,13 @@ class Runner:
             TextColumn("{task.description}", markup=False),
         )
         is_live = self._console.is_terminal
-        with Progress(*columns, console=self._console, transient=True, disable=not is_live) as bar:
+        bar = Progress(
+            *columns, console=self._console, transient=True, disable=not is_live or self._console.quiet
+        )
+        with (
+            bar,
+            status_line(lambda: f"{bar.tasks[0].completed:.0f} of {total} jobs", is_wanted=self._shows_line),
+        ):
             task = bar.add_task("", total=total, completed=reused)
 
             def advance(name: str) -> None:

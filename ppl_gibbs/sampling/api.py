@@ -13,22 +13,28 @@ import xarray as xr
 from ppl_gibbs.errors import ModelError, positive, unknown, whole
 from ppl_gibbs.support.batches import Batched
 from ppl_gibbs.support.process import one_blas_thread, own_warning_filters
+from ppl_gibbs.support.status_line import status_line
 
 from .data_key import exact_digest
 from .from_pymc.draws import Labels, named_draws, numbers_per_draw
-from .from_pymc.graph import ModelGraph, snapshot
+from .from_pymc.graph import snapshot
 from .from_pymc.model_target import ModelTarget
 from .from_pymc.observed import count_observations, data_key, observations
 from .from_pymc.prior import unnormalised_part
 from .from_pymc.prior_scale import Widening
 from .from_pymc.reduction import reduced
 from .from_pymc.vague_priors import tamed
+from .from_pymc.walks import with_positions
 from .monte_carlo.density import LIKELIHOOD
+from .monte_carlo.effort import Effort, OutOfTime
 from .monte_carlo.sampler import Answer, Sampler
 from .result import Evidence
 from .reuse import coverage_note, reuse
 
 ROUTES = ("auto", "fitted", "prior")
+_DEFAULT_SECONDS = 60
+# Nominal seconds of work that two cores finish in a second.
+_WORK_A_SECOND = 2
 _MOST_POSTERIOR_NUMBERS = 25_000_000
 
 
@@ -44,6 +50,8 @@ def evidence(
     route: Literal["auto", "fitted", "prior"] = "auto",
     beta: float | None = None,
     prior_scale: float = 1.0,
+    max_seconds: float | None = None,
+    progress: bool = True,
 ) -> Evidence:
     """Estimate the log marginal likelihood of a continuous PyMC model, with an error and a verdict.
 
@@ -58,18 +66,24 @@ def evidence(
     path
         Also temper from the prior, to give log Z, KL and risk along β as `result.path`.
     budget
-        The number of gradient evaluations after which no more work is started. The default is about a
-        minute's worth, judged from the model's size, and at least two million.
+        The number of gradient evaluations after which no more work is started. The default is what
+        fits into `max_seconds`, judged from the model's size.
     route
         "fitted" or "prior" runs that route alone, without the check of one against the other.
     beta
         The inverse temperature; the likelihood is raised to β/n. The default is the model's own.
     prior_scale
         Widen the priors by this factor, each effect once however the model is spelled.
+    max_seconds
+        Stop after this long, with the best estimate so far. The default is 60, or no limit beside a `budget`.
+    progress
+        Show a line of progress in a terminal or a notebook, once the call has lasted a few seconds.
     """
     if route not in ROUTES:
         raise unknown("route", route, ROUTES)
-    prepared = PreparedModel(model, seed, target_se, potentials, budget, beta, prior_scale)
+    prepared = PreparedModel(
+        model, seed, target_se, potentials, budget, beta, prior_scale, max_seconds, progress
+    )
     return prepared.run(route, posterior, path=path)
 
 
@@ -92,9 +106,15 @@ class PreparedModel:
         budget: int | None = None,
         beta: float | None = None,
         prior_scale: float = 1.0,
+        max_seconds: float | None = None,
+        progress: bool = False,
     ):
         self.target_se = positive("target_se", target_se)
         self.budget = None if budget is None else positive("budget", budget)
+        seconds = _DEFAULT_SECONDS if max_seconds is None else positive("max_seconds", max_seconds)
+        is_timed = budget is None or max_seconds is not None
+        self.effort = Effort(_WORK_A_SECOND * seconds, seconds if is_timed else math.inf)
+        self._progress = progress
         self.rng = np.random.default_rng(whole("seed", seed, 0))
         self.settings = {"seed": int(seed), "target_se": self.target_se, "prior_scale": float(prior_scale)}
         self.graph = snapshot(model, potentials)
@@ -121,30 +141,51 @@ class PreparedModel:
         self.notes = widening.notes
 
     def run(self, route: str = "auto", posterior: xr.DataTree | None = None, **options: Any) -> Evidence:
-        """Validation may also take the route "poor fit", and ask for more `replicates` than are needed."""
+        """Validation may also take the routes "joint" and "poor fit", and ask for more `replicates`."""
         if not self.graph.latents:
             return self._without_parameters(options.get("path", False))
-        with one_blas_thread(), own_warning_filters(), np.errstate(all="ignore"):
-            graph, rng = tamed(reduced(self.graph)), self.rng
-            sampler = sampler_for(graph, rng, self.budget)
-            self.budget = sampler.budget
-            given = (
-                None
-                if posterior is None
-                else reuse(self.graph, graph, sampler.density, posterior, self.weights, rng)
+        effort, rng = self.effort, self.rng
+        try:
+            with (
+                status_line(lambda: effort.activity, is_wanted=self._progress),
+                one_blas_thread(),
+                own_warning_filters(),
+                np.errstate(all="ignore"),
+            ):
+                graph = with_positions(tamed(reduced(self.graph)))
+                sampler = Sampler(ModelTarget(graph), rng, effort, route)
+                effort.limit = self.budget * sampler.routes.cost.gradient if self.budget else effort.limit
+                self.budget = effort.limit / sampler.routes.cost.gradient
+                given = None
+                if posterior is not None:
+                    given = reuse(self.graph, graph, sampler.routes.density, posterior, self.weights, rng)
+                if part := unnormalised_part(graph, sampler.has_valid_parameters()):
+                    of_prior = sampler if part is graph else Sampler(ModelTarget(part), rng, effort)
+                    sampler.normalise_by(of_prior, self.target_se)
+                answer, draw = sampler.integrate(self.weights, self.target_se, witnesses=given, **options)
+        except OutOfTime:
+            return self._evidence(self._unfinished(), xr.DataTree)
+        if effort.ran_out_of_time:
+            self.notes.append(
+                f"The clock ended the run after {effort.max_seconds:g} s, so a rerun may differ."
             )
-            if part := unnormalised_part(graph, sampler.has_valid_parameters()):
-                sampler.normalise_by(sampler if part is graph else sampler_for(part, rng), self.target_se)
-            answer, draw = sampler.integrate(self.weights, self.target_se, route, witnesses=given, **options)
         self.notes += [] if given is None else coverage_note(given, answer.some_draws)
         labels, rng = self.labels, rng.spawn(1)[0]
 
         def draws() -> xr.DataTree:
             count = int(np.clip(_MOST_POSTERIOR_NUMBERS // (4 * numbers_per_draw(graph)), 100, 1000))
-            with one_blas_thread(), np.errstate(all="ignore"):
-                return named_draws(graph, sampler.density.layout, labels, draw(count, rng), rng)
+            with effort.off_the_clock(), one_blas_thread(), np.errstate(all="ignore"):
+                return named_draws(graph, sampler.target.layout, labels, draw(count, rng), rng)
 
         return self._evidence(answer, draws)
+
+    def _unfinished(self) -> Answer:
+        effort, size = self.effort, sum(map(math.prod, self.graph.shapes.values()))
+        reason = f"After {effort.max_seconds:g} s there was no estimate yet, while {effort.activity}."
+        diagnostics = {"route": "none", "dimensions": size, "replicates": [], "log_prior_mass": math.nan}
+        return Answer(
+            math.nan, math.inf, math.nan, math.inf, diagnostics, reasons=[f"{reason} Raise `max_seconds`."]
+        )
 
     def _evidence(self, answer: Answer, draws: Callable[[], xr.DataTree]) -> Evidence:
         return Evidence(
@@ -186,12 +227,6 @@ class PreparedModel:
         return self._evidence(
             Answer(log_z, 0.0, log_z, 0.0, diagnostics, table if path else None), lambda: tree
         )
-
-
-def sampler_for(graph: ModelGraph, rng: np.random.Generator, budget: float | None = None) -> Sampler:
-    target = ModelTarget(graph)
-    with target.naming_what_jax_lacks():
-        return Sampler(target, rng, budget)
 
 
 def _along_beta(by_power: pd.DataFrame, beta: float) -> pd.DataFrame:

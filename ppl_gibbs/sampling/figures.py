@@ -40,9 +40,8 @@ def evidence_report(result: Any, model: str, known: tuple[float, float] | None, 
     ]
     method = Section.of(
         "How it was estimated",
-        "Independent runs of sequential Monte Carlo give the estimate and its error. Their agreement alone "
-        "cannot reveal a missed mode, so the verdict also rests on a search from many starts and on "
-        "particles tempered from the prior.",
+        "Independent runs give the estimate and its error. Their agreement alone cannot reveal missed mass, "
+        "so the verdict also rests on searches from many starts and on runs retraced from the posterior.",
         Figure.of("runs", "Z is averaged over the replicates, not log Z.", *panels(result)),
         Table.from_rows([{key: value for key, value in result.diagnostics.items() if key != "replicates"}]),
     )
@@ -72,4 +71,6 @@ def _posterior(result: Any) -> Section:
         values = draws.astype(float)
         rows.append([label, values.mean(), values.std(), *np.quantile(values, [0.05, 0.95])])
     table = Table(columns=["parameter", "mean", "sd", "5%", "95%"], rows=rows)
-    return Section.of("The posterior", f"Up to {_MOST_SUMMARY_ROWS} quantities, from SMC's draws.", table)
+    return Section.of(
+        "The posterior", f"Up to {_MOST_SUMMARY_ROWS} quantities, from the evidence's draws.", table
+    )

@@ -7,17 +7,19 @@ import numpy as np
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.process import one_blas_thread
 
-from .api import sampler_for
 from .from_pymc.graph import ModelGraph
+from .from_pymc.model_target import ModelTarget
 from .from_pymc.reduction import reduced
 from .monte_carlo.charts import Gaussian
 from .monte_carlo.density import LIKELIHOOD, Density, Tempered, combine
+from .monte_carlo.effort import Effort
 from .monte_carlo.modes import climb
+from .monte_carlo.routes import Routes
 
 
 @dataclass(frozen=True)
 class Laplace:
-    """Both are NaN where the density has no smooth peak."""
+    """Both are NaN where the density has no smooth peak, or too many dimensions for a dense Hessian."""
 
     log_partition: float
     """Not divided by the mass of a prior that is not normalised."""
@@ -29,8 +31,10 @@ def laplace(graph: ModelGraph, seed: int = 0) -> Laplace:
     rng = np.random.default_rng(seed)
     weights = np.array([1.0, 1, 1, 0])
     with one_blas_thread(), np.errstate(all="ignore"):
-        sampler = sampler_for(reduced(graph), rng)
-        density, survey = sampler.density, sampler.survey(weights)
+        routes = Routes(ModelTarget(reduced(graph)), rng, Effort(), "joint")
+        if not routes.is_dense:
+            return Laplace(np.nan, np.nan)
+        density, survey = routes.density, routes.survey(weights)
         fit = survey.modes.fits[0]
         values = survey.values(fit.gaussian.points(np.vstack([0 * fit.z[:1], fit.z])))
         chart = Gaussian(values[0], np.diag(values.std(axis=0))) if density.is_hierarchical else fit.gaussian

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -37,8 +38,12 @@ class Layout:
         parts = zip(self.slices, self.shapes, strict=True)
         return [flat[..., part].reshape(flat.shape[:-1] + shape) for part, shape in parts]
 
+    def only(self, latents: tuple[int, ...]) -> "Layout":
+        return Layout(tuple(self.shapes[i] for i in latents), tuple(self.names[i] for i in latents))
+
     def coordinates(self, latents: tuple[int, ...]) -> Array:
-        return np.array([i for latent in latents for i in range(*self.slices[latent].indices(2**62))], int)
+        parts = [np.arange(part.start, part.stop) for part in map(self.slices.__getitem__, latents)]
+        return np.concatenate([np.arange(0), *parts])
 
 
 class Target(Protocol):
@@ -49,6 +54,10 @@ class Target(Protocol):
     """Whether JAX can trace and differentiate `log_terms`. If not, it may be any function of arrays."""
     draws_follow_prior: bool = True
     is_constrained: bool = False
+    sums: int = 0
+    """How many sums over a whole large latent it takes, as in a sum-to-zero constraint."""
+    rounding: float = 0.0
+    """Entries of the Hessian this small beside their row's largest are left by terms that cancel."""
     data: Sequence[Array] = ()
     structure: Hashable | None = None
     """Targets that differ only in their data may share this, and then share their compiled programs."""
@@ -57,8 +66,18 @@ class Target(Protocol):
     def log_terms(self) -> Callable[..., Sequence[Any]]:
         """From one value of each latent, then the data, to the log prior, constraint and likelihood.
 
-        These are followed by the location, scale, gain and noise of each of the layout's blocks.
+        Each is an array of terms to be summed, or a list of such arrays. They are followed by the location,
+        scale, gain and noise of each of the layout's blocks.
         """
+
+    @property
+    def local_terms(self) -> Callable[..., Sequence[Any]]:
+        """`log_terms`, with no derivative through its `sums`."""
+        return self.log_terms
+
+    def explaining_failures(self) -> AbstractContextManager[None]:
+        """Around the first use of `log_terms`, to give better messages."""
+        return nullcontext()
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         """Flat values, a row each, before any constraint; NaN if they cannot be drawn."""

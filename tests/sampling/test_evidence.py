@@ -20,7 +20,7 @@ from ppl_gibbs.sampling.monte_carlo import smc
 from ppl_gibbs.support.process import limited_cores
 
 
-@pytest.mark.parametrize("name", [name for name in zoo.ALL if name != "hand_written_funnel"])
+@pytest.mark.parametrize("name", zoo.ALL)
 def test_known_answers(name):
     case = zoo.ALL[name]()
     assert_right(pg.evidence(case.model, **case.options), case.log_evidence)
@@ -32,12 +32,6 @@ def test_known_answers(name):
 def test_known_answers_in_other_dimensions(build, d):
     case = build(d)
     assert_right(pg.evidence(case.model, **case.options), case.log_evidence)
-
-
-def test_a_funnel_that_the_graph_hides_is_right_or_flagged():
-    case = zoo.hand_written_funnel()
-    result = pg.evidence(case.model, **case.options)
-    assert not result.reliable or abs(result.log_evidence - case.log_evidence) <= STANDARD_ERRORS * result.se
 
 
 @pytest.mark.parametrize(("build", "kl"), [(zoo.normal_mean, 0.599397), (zoo.prior_against_data, 200.096574)])

@@ -2,17 +2,17 @@
 
 import subprocess
 import sys
-from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from agreement import assert_near
 from scipy import special, stats
 
-from ppl_gibbs.sampling.monte_carlo.charts import NORMAL
+from ppl_gibbs.sampling.monte_carlo.charts import Diagonal
+from ppl_gibbs.sampling.monte_carlo.cost import Cost
 from ppl_gibbs.sampling.monte_carlo.density import Density
+from ppl_gibbs.sampling.monte_carlo.effort import Effort
 from ppl_gibbs.sampling.monte_carlo.replicates import Replicates
 from ppl_gibbs.sampling.monte_carlo.sampler import Sampler
 from ppl_gibbs.sampling.monte_carlo.smc import Route, pilot
@@ -40,41 +40,17 @@ class SkewNormal(Target):
 @pytest.mark.parametrize("has_gradient", [True, False])
 def test_a_plain_function(has_gradient, route):
     rng = np.random.default_rng(0)
-    answer, draw = Sampler(SkewNormal(4, 3.0, has_gradient), rng).integrate(POSTERIOR, route=route)
+    answer, draw = Sampler(SkewNormal(4, 3.0, has_gradient), rng, route=route).integrate(POSTERIOR)
     assert not answer.reasons
     assert_near(answer.log_z, answer.se, 4 * np.log(0.5), 0.05)
     # Resampling leaves at least a thousand independent values.
     assert_near(draw(500, rng).mean(), stats.skewnorm.std(3) / np.sqrt(1000), stats.skewnorm.mean(3), 0.05)
 
 
-@dataclass
-class Diagonal:
-    mean: np.ndarray
-    sd: np.ndarray
-    dof = NORMAL
-
-    @property
-    def log_volume(self):
-        return np.log(self.sd).sum()
-
-    @property
-    def on_device(self):
-        return jax.tree_util.Partial(stretched, jnp.asarray(self.mean), jnp.asarray(self.sd))
-
-    def points(self, z):
-        return stretched(self.mean, self.sd, z)
-
-    def whiten(self, points):
-        return (points - self.mean) / self.sd
-
-
-def stretched(mean, sd, z):
-    return mean + sd * z
-
-
 def test_a_fit_need_not_be_dense():
     size, rng = 8000, np.random.default_rng(0)
-    density, moments = Density(target := SkewNormal(size, 0.3, True)), stats.skewnorm.stats(0.3)
+    target = SkewNormal(size, 0.3, True)
+    density, moments = Density(target, Cost(target), Effort(), is_dense=False), stats.skewnorm.stats(0.3)
     chart = Diagonal(np.full(size, moments[0]), np.full(size, np.sqrt(moments[1])))
     route = Route(density, chart, density.non_centred, np.stack([FITTED, POSTERIOR]), target.draw_prior)
     replicates = Replicates([pilot(route, 256, rng, 0.4)[0]], None, 256, rng)

@@ -76,6 +76,12 @@ def a_scale_that_may_be_infinite():
     return -4.074963
 
 
+def a_sparse_simplex():
+    shapes, counts = np.full(4, 0.01), [0, 5, 0, 2]
+    pm.Multinomial("y", 7, pm.Dirichlet("shares", shapes), observed=counts)
+    return stats.dirichlet_multinomial.logpmf(counts, shapes, 7)
+
+
 def a_vague_logarithm():
     pm.Poisson("y", pm.LogNormal("rate", 0, 1000), observed=[0, 0])
     return zoo.integrate(lambda u: stats.norm.logpdf(u, 0, 1000) - 2 * np.exp(u), -9000, 10, 10**6)
@@ -93,6 +99,7 @@ def a_chance_that_rounds_to_one():
         *(
             a_scale_that_may_vanish,
             a_scale_that_may_be_infinite,
+            a_sparse_simplex,
             a_vague_logarithm,
             a_chance_that_rounds_to_one,
         ),

@@ -1,1 +1,1 @@
-"""Any PyMC model: NUTS, both SMC routes and any known answer, held against each other."""
+"""Any PyMC model: NUTS, two routes to the evidence and any known answer, held against each other."""

@@ -36,12 +36,12 @@ def show(suite: ModelSuite, report: Report) -> None:
     )
     posterior = Section.of(
         "The posterior",
-        "NUTS samples the model as it is written. The share of its draws below SMC's 20%, 50% and 80% "
+        "NUTS samples the model as it is written. The share of its draws below each route's 20%, 50% and 80% "
         "quantiles of each parameter must match. The errors assume the worst effective sample sizes, so "
         "correct points lie on the diagonal or flatter.",
         Figure.of(
             "posterior",
-            "SMC against NUTS.",
+            "Each route against NUTS.",
             scores_panel("", {name: suite.quantile_scores(name) for name in runs}),
         ),
         chains_figure(suite.results["NUTS"]),

@@ -16,7 +16,7 @@ from . import jobs
 
 # Resampling makes SMC's draws share ancestors; this many of them count as one independent draw.
 _SMC_REDUNDANCY = 8
-_ROUTES = {"SMC, default route": "auto", "SMC from the prior": "prior"}
+_ROUTES = {"the default route": "auto", "SMC from the prior": "prior"}
 
 
 class ModelSuite(Suite):
@@ -40,9 +40,7 @@ class ModelSuite(Suite):
         nuts, default, tempered = self.results.values()
         yield diagnostics_check("NUTS: diagnostics", nuts)
         both = default | {"reasons": default["reasons"] + tempered["reasons"]}
-        yield judge.estimate(
-            "the two SMC routes agree: log Z", both, tempered["log_partition"], tempered["se"]
-        )
+        yield judge.estimate("the two routes agree: log Z", both, tempered["log_partition"], tempered["se"])
         for name in _ROUTES:
             run = self.results[name]
             fit = nuts["fit"]

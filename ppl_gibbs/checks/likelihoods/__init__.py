@@ -1,1 +1,1 @@
-"""Other likelihoods: SMC and NUTS against quadrature, and simulation-based calibration."""
+"""Other likelihoods: the evidence and NUTS against quadrature, and simulation-based calibration."""

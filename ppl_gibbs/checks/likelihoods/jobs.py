@@ -51,12 +51,12 @@ def simulated(
     return problem, weights
 
 
-def smc(problem: Problem, seed: int, fault: str | None = None) -> dict[str, Any]:
+def sampled(problem: Problem, seed: int, fault: str | None = None) -> dict[str, Any]:
     exact = quadrature(problem)
     prior_sd = problem.prior_sd / np.sqrt(2 if fault == FAULTS[1] else 1)
     faulty = problem.changed(prior_sd=prior_sd, intercept=problem.intercept and fault != FAULTS[2])
     beta = 1.1 * problem.n if fault == FAULTS[0] else None
-    return beside_exact(estimate(faulty.model(beta), seed), exact, exact.error)
+    return beside_exact(estimate(faulty.model(beta), seed, "auto"), exact, exact.error)
 
 
 def _latents_and_fit(problem: Problem, coefficients: Array) -> tuple[Array, Array]:

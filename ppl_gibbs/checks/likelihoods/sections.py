@@ -18,7 +18,7 @@ def show(suite: LikelihoodSuite, report: Report) -> None:
 
 
 def _evidence(suite: LikelihoodSuite) -> Section:
-    rows = [{"likelihood": name} | errors_row(run) for name, run in suite.runs("SMC, ").items()]
+    rows = [{"likelihood": name} | errors_row(run) for name, run in suite.runs("evidence, ").items()]
     panels = []
     for title, is_shared in [("Independent latents", False), ("With a shared latent", True)]:
         if part := [row for row in rows if ("shared" in row["likelihood"]) == is_shared]:
@@ -30,7 +30,7 @@ def _evidence(suite: LikelihoodSuite) -> Section:
         "evidence is a product of one-dimensional integrals. An intercept, shared by all rows, adds real "
         "correlation and one outer integral. The sampler knows neither fact. The categorical model has three "
         "classes and a quarter of the rows.",
-        Figure.of("evidence", "SMC minus quadrature.", *panels),
+        Figure.of("evidence", "Sampled minus quadrature.", *panels),
         Table.from_rows(rows),
     )
 
@@ -39,15 +39,15 @@ def _moments(suite: LikelihoodSuite) -> Section:
     runs = suite.runs("NUTS, ")
     rows = []
     for name, run in runs.items():
-        smc = suite.smc_beside_nuts(name)
+        sampled = suite.evidence_beside_nuts(name)
         rows.append(
             {
                 "likelihood": name,
-                "quadrature": smc["exact"] + smc["exact_kl"],
+                "quadrature": sampled["exact"] + sampled["exact_kl"],
                 "NUTS": run["fit"]["mean"],
                 "NUTS se": run["fit"]["se"],
-                "SMC": smc["fit"],
-                "SMC se": smc["fit_se"],
+                "evidence": sampled["fit"],
+                "evidence se": sampled["fit_se"],
             }
         )
     panels = [
@@ -60,7 +60,7 @@ def _moments(suite: LikelihoodSuite) -> Section:
     return Section.of(
         "The posterior",
         "NUTS samples each model as it is written. Each latent's mean and variance are compared with "
-        "quadrature, and the mean log likelihood with SMC's.",
+        "quadrature, and the mean log likelihood with the evidence's.",
         Figure.of("moments", "Correct draws follow the diagonal.", *panels),
         chains_figure(run, f" for {name}"),
         Table.from_rows(rows, "The mean log likelihood"),
@@ -80,7 +80,7 @@ def _calibration(suite: LikelihoodSuite) -> Section:
     return Section.of(
         "Simulation-based calibration",
         f"Weights are drawn from the prior and data from the likelihood, at (n, p) = {CALIBRATION_SHAPE}. "
-        "The true values must then rank uniformly among SMC's posterior draws. A loss defines no such data, "
+        "The true values must then rank uniformly among the posterior draws. A loss defines no such data, "
         "so it is left out.",
         Figure.of("calibration", "Uniform ranks follow the diagonal.", *panels),
     )

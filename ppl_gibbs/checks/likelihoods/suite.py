@@ -47,7 +47,9 @@ class LikelihoodSuite(Suite):
             features = orthogonal_features(rows, p, jobs.LATENT_SD / jobs.PRIOR_SD, rng)
             for intercept in (False,) if likelihood.per_class else (False, True):
                 problems[name], _ = jobs.simulated(likelihood, features, intercept, rng)
-                self.add(f"SMC, {name}" + ", shared latent" * intercept, jobs.smc, problem=problems[name])
+                self.add(
+                    f"evidence, {name}" + ", shared latent" * intercept, jobs.sampled, problem=problems[name]
+                )
             self.add(f"NUTS, {name}", jobs.nuts, problem=problems[name])
             if likelihood.distribution:
                 small = {"pointwise": Pointwise(likelihood), "simulations": self.settings["simulations"]}
@@ -56,16 +58,16 @@ class LikelihoodSuite(Suite):
                     self.add("planted, calibration", jobs.calibration, **small, prior_factor=1 / 3)
         first = next(iter(problems.values()))
         for fault in jobs.FAULTS[: 2 + first.intercept]:
-            self.add(f"planted, {fault}", jobs.smc, problem=first, fault=fault)
+            self.add(f"planted, {fault}", jobs.sampled, problem=first, fault=fault)
 
-    def smc_beside_nuts(self, name: str) -> dict[str, Any]:
-        return self.results.get(f"SMC, {name}, shared latent") or self.results[f"SMC, {name}"]
+    def evidence_beside_nuts(self, name: str) -> dict[str, Any]:
+        return self.results.get(f"evidence, {name}, shared latent") or self.results[f"evidence, {name}"]
 
     def assess(self) -> Iterator[Check]:
-        for name, run in self.runs("SMC, ").items():
-            yield from self.judge.against_exact(f"SMC, {name}", run)
+        for name, run in self.runs("evidence, ").items():
+            yield from self.judge.against_exact(f"evidence, {name}", run)
         for name, run in self.runs("NUTS, ").items():
-            yield from self._nuts_checks(name, run, self.smc_beside_nuts(name))
+            yield from self._nuts_checks(name, run, self.evidence_beside_nuts(name))
         ranks = self.runs("calibration, ")
         faults = self.runs("planted, ")
         for name, own in ranks.items():
@@ -76,29 +78,29 @@ class LikelihoodSuite(Suite):
             )
         for fault in jobs.FAULTS:
             if fault in faults:
-                yield planted(fault, [*self.judge.against_exact("SMC", faults[fault])])
+                yield planted(fault, [*self.judge.against_exact("evidence", faults[fault])])
         if ranks:
             yield planted(
                 "a prior three times too narrow", [self._uniformity("calibration", faults["calibration"])]
             )
 
-    def _nuts_checks(self, name: str, run: dict[str, Any], smc: dict[str, Any]) -> Iterator[Check]:
+    def _nuts_checks(self, name: str, run: dict[str, Any], sampled: dict[str, Any]) -> Iterator[Check]:
         judge = self.judge
         doubts = run["reasons"]
         fit = run["fit"]
         scores = np.hstack([*run["scores"].values()])
         yield diagnostics_check(f"NUTS, {name}: diagnostics", run)
         yield judge.worst(f"NUTS, {name}: latent means and variances", scores, doubts)
-        name = f"NUTS against SMC, {name}: mean log likelihood"
-        se = np.hypot(fit["se"], smc["fit_se"])
+        name = f"NUTS against the evidence, {name}: mean log likelihood"
+        se = np.hypot(fit["se"], sampled["fit_se"])
         yield judge.near(
             name,
             fit["mean"],
-            smc["fit"],
+            sampled["fit"],
             se,
-            judge.sampled_threshold(smc),
+            judge.sampled_threshold(sampled),
             fit["sd"] / 10,
-            doubts + smc["reasons"],
+            doubts + sampled["reasons"],
         )
 
     def _uniformity(self, name: str, ranks: Any) -> Check:

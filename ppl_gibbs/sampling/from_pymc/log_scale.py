@@ -119,6 +119,15 @@ class _Rewriter:
             return pt.softplus(self._logs[inputs[0]])
         if name == "Sign":
             return self._exp(pt.zeros_like(inputs[0]))
+        is_chance = inputs[0] in self._log_complements
+        if (name == "GE" and self._equals(inputs[1], 0)) or (
+            name == "LE" and is_chance and self._equals(inputs[1], 1)
+        ):
+            return (
+                pt.broadcast_to(np.True_, node.outputs[0].shape)
+                if inputs[0] in self._logs
+                else node.outputs[0]
+            )
         if name in _COMPARISONS and any(self._equals(side, 0) for side in inputs):
             return node.op(*map(self._log, inputs))
         powers = [(inputs[0], 1.0)] if name == "Abs" else factors(node)

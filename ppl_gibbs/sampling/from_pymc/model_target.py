@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -19,7 +20,9 @@ from .graph import ModelGraph
 from .hierarchy import find_hierarchy
 from .log_scale import on_log_scale
 from .prior import prior_sampler, untrusted_latents
+from .sums import global_sums
 from .to_jax import program
+from .transforms import Accumulated
 
 _JAX_FAILURES = (NotImplementedError, TypeError, IndexError, ValueError)
 # Floats end near exp(±709).
@@ -32,21 +35,33 @@ class ModelTarget(Target):
         names, hierarchy = tuple(graph.latents), find_hierarchy(graph)
         blocks, shared = (tuple(map(names.index, group)) for group in hierarchy)
         self.layout = Layout(tuple(graph.shapes.values()), names, blocks, shared)
-        totals = [
-            sum((graph.log_terms[name].sum() for name in group), pt.constant(0.0, dtype="float64"))
-            for group in (names, graph.potentials_in("prior"), graph.likelihood_terms)
-        ]
+        groups = (names, graph.potentials_in("prior"), graph.likelihood_terms)
+        terms = [graph.log_terms[name].astype("float64") for name in itertools.chain(*groups)]
         described = on_log_scale(itertools.chain(*hierarchy.blocks.values()))
-        self._program = program(self._inputs, [*totals, *described])
+        self._program = program(self._inputs, [*terms, *described])
+        self._counts = list(map(len, groups))
+        self._sums = global_sums(self._program.fgraph, self.layout.shapes)
+        self.sums = len(self._sums)
+        self.rounding = 1e-9 * any(
+            isinstance(transform, Accumulated) for transform in graph.transforms.values()
+        )
         self.data = self._program.data
         self.structure = self._program.structure()
         self.draws_follow_prior = not untrusted_latents(graph)
         self.is_constrained = bool(graph.potentials_in("prior"))
         self._draw = prior_sampler(graph)
 
-    @property
+    @cached_property
     def log_terms(self) -> Callable[..., Any]:
-        return self._program.function()
+        return partial(_grouped, self._program.function(), self._counts)
+
+    @property
+    def local_terms(self) -> Callable[..., Any]:
+        return (
+            partial(_grouped, self._program.function(self._sums), self._counts)
+            if self._sums
+            else self.log_terms
+        )
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         return self._draw(count, rng)
@@ -73,7 +88,7 @@ class ModelTarget(Target):
         return [[name for name, value in self.graph.values.items() if value in source] for source in sources]
 
     @contextmanager
-    def naming_what_jax_lacks(self) -> Iterator[None]:
+    def explaining_failures(self) -> Iterator[None]:
         try:
             yield
         except ModelError:
@@ -99,3 +114,8 @@ class ModelTarget(Target):
         except _JAX_FAILURES:
             return False
         return True
+
+
+def _grouped(function: Callable[..., Any], counts: list[int], *arguments: Any) -> list[Any]:
+    outputs = iter(function(*arguments))
+    return [*(list(itertools.islice(outputs, count)) for count in counts), *outputs]

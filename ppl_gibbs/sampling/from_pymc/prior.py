@@ -38,20 +38,29 @@ _TRUSTED_CLASSES = {
 def prior_sampler(graph: ModelGraph) -> Callable[[int, np.random.Generator], Array]:
     """Draws from the latents' own distributions, as rows of values; NaN where there can be none."""
     lock = threading.Lock()
-    size = sum(map(math.prod, graph.shapes.values()))
 
     @functools.cache
-    def batched() -> Batched:
-        values = rebuilt([plain(graph.unconstrain(name)) for name in graph.latents], graph.constants)
+    def batched(names: tuple[str, ...]) -> Batched:
+        values = rebuilt([plain(graph.unconstrain(name)) for name in names], graph.constants)
         return Batched(on_log_scale(inlined(values)), optimise=False)
 
-    def draw(count: int, rng: np.random.Generator) -> Array:
+    def attempt(names: list[str], count: int, rng: np.random.Generator) -> dict[str, Array]:
         # A PyTensor function keeps its intermediate values in itself. It fails if there is no random method,
         # or if a parent makes a parameter invalid, which may be rare enough to try again.
         for _ in range(3):
-            with lock, contextlib.suppress(NotImplementedError, ValueError, TypeError):
-                return np.hstack([draws.reshape(count, -1) for draws in batched()(count, rng)])
-        return np.full((count, size), np.nan)
+            with lock, contextlib.suppress(ValueError, TypeError):
+                try:
+                    return dict(zip(names, batched(tuple(names))(count, rng), strict=True))
+                except NotImplementedError:
+                    break
+        return {}
+
+    def draw(count: int, rng: np.random.Generator) -> Array:
+        if not (drawn := attempt(list(graph.latents), count, rng)):
+            for name in graph.latents:
+                drawn = attempt([*drawn, name], count, rng) or drawn
+        blanks = {name: np.full((count, math.prod(shape)), np.nan) for name, shape in graph.shapes.items()}
+        return np.hstack([draws.reshape(count, -1) for draws in (blanks | drawn).values()])
 
     return draw
 

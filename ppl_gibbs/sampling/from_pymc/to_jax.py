@@ -1,6 +1,6 @@
 """Turn a PyTensor graph into a JAX function that takes its data as arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import node_rewriter, out2in
 from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
@@ -54,6 +55,7 @@ class Program:
     """Takes the original inputs, then the data."""
     data: list[Array]
     """The scalars in one array, then the arrays."""
+    computed_indices: frozenset[Apply]
 
     def structure(self) -> str | None:
         """Equal for programs that differ only in their data; None if that cannot be told."""
@@ -62,10 +64,18 @@ class Program:
         except Opaque:
             return None
 
-    def function(self) -> Callable[..., Any]:
+    def function(self, frozen: Collection[Apply] = ()) -> Callable[..., Any]:
+        """No derivative passes through the `frozen` nodes."""
+
+        def converted(op: Any, node: Apply, **options: Any) -> Callable[..., Any]:
+            function = _converted(op, node, **options)
+            if node in self.computed_indices:
+                function = _range_checked(function, node)
+            return (lambda *inputs: jax.lax.stop_gradient(function(*inputs))) if node in frozen else function
+
         # Inside loops, assertions are skipped with a warning; those concern shapes.
         with ignoring_warnings("Skipping .* Op"):
-            return fgraph_to_python(self.fgraph, _converted, type_conversion_fn=dispatch.jax_typify)
+            return fgraph_to_python(self.fgraph, converted, type_conversion_fn=dispatch.jax_typify)
 
 
 def _converted(op: Any, node: Apply, **options: Any) -> Callable[..., Any]:
@@ -76,13 +86,30 @@ def _converted(op: Any, node: Apply, **options: Any) -> Callable[..., Any]:
         function = _SPECIAL.get(operation(node)) or dispatch.jax_funcify(op, node=node, **options)
     except NotImplementedError as error:
         raise NotImplementedError(str(op)) from error
-    if has_computed_index(node) and node.outputs[0].dtype.startswith("float"):
-        return _range_checked(function, node)
+    if operation(node) == "Add" and any(map(_is_gathered, node.inputs)):
+        # XLA would otherwise repeat the strided reads inside every use of the sum.
+        return lambda *terms: jax.lax.optimization_barrier(function(*terms))
     # A product is singular only beside a factor that may be infinite.
     is_singular = operation(node) in _SINGULAR or (
         operation(node) == "Mul" and any(map(_may_be_infinite, node.inputs))
     )
     return _guarded(function) if is_singular else function
+
+
+def _is_gathered(x: Variable) -> bool:
+    sources = [x, *x.owner.inputs] if x.owner and operation(x.owner) == "Mul" else [x]
+    return any(source.owner and operation(source.owner) == "AdvancedSubtensor" for source in sources)
+
+
+@node_rewriter([Elemwise])
+def _select_first(_: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """switch(y, f(a), f(b)) is f(switch(y, a, b)), which halves the work of a Bernoulli likelihood."""
+    if operation(node) != "Switch" or not all(branch.owner for branch in node.inputs[1:]):
+        return None
+    one, other = (branch.owner for branch in node.inputs[1:])
+    if one.op != other.op or operation(one) not in ("Neg", "Softplus"):
+        return None
+    return [one.op(node.op(node.inputs[0], *one.inputs, *other.inputs))]
 
 
 def _may_be_infinite(x: Variable) -> bool:
@@ -103,6 +130,10 @@ def program(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Program:
     fgraph = FunctionGraph(list(inputs), list(outputs), clone=True)
     with np.errstate(all="ignore"):
         _REWRITER.rewrite(fgraph)
+    out2in(_select_first).rewrite(fgraph)
+    computed = [
+        n for n in fgraph.apply_nodes if has_computed_index(n) and n.outputs[0].dtype.startswith("float")
+    ]
     used = dict.fromkeys(variable for node in fgraph.toposort() for variable in node.inputs)
     data = [variable for variable in dict.fromkeys([*used, *fgraph.outputs]) if _is_data(fgraph, variable)]
     scalars = [constant for constant in data if constant.data.size == 1 and constant.dtype == "float64"]
@@ -114,7 +145,8 @@ def program(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Program:
     for constant in arrays:
         fgraph.add_input(argument := constant.type())
         fgraph.replace(constant, argument)
-    return Program(fgraph, [np.array([c.data.item() for c in scalars], float), *(c.data for c in arrays)])
+    values = [np.array([c.data.item() for c in scalars], float), *(c.data for c in arrays)]
+    return Program(fgraph, values, frozenset(computed))
 
 
 def _is_data(fgraph: FunctionGraph, variable: Variable) -> bool:

@@ -31,9 +31,11 @@ def keeps_density(transform: Any) -> bool:
 
 
 def as_given(transform: Any) -> Any:
-    """Without a last link of our own, which cuts nothing off."""
+    """Without links of our own, which cut nothing off."""
     *first, last = _links(transform)
-    return next(iter(first), None) if isinstance(last, _Sorted | Stretch) and len(first) < 2 else transform
+    if not isinstance(last, _Sorted | Stretch | Accumulated) or len(first) > 1:
+        return transform
+    return first[0] if first and not isinstance(first[0], Sticks) else None
 
 
 def _links(transform: Any) -> list[Any]:
@@ -73,6 +75,53 @@ class Stretch(Transform):
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
         return pt.log(pt.cosh(value))
+
+
+class Sticks(Transform):
+    """A simplex as the log odds of each share against those after it, which a Dirichlet makes independent."""
+
+    name = "sticks"
+    ndim_supp = 1
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        logs, places = pt.log(value), pt.arange(value.shape[-1])
+        later = pt.where(places > places[:-1, None], logs[..., None, :], -np.inf)
+        top = later.max(axis=-1, keepdims=True)
+        return logs[..., :-1] - top[..., 0] - pt.log(pt.exp(later - top).sum(axis=-1))
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.special.softmax(self._logs(value), axis=-1)
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return self._logs(value).sum(axis=-1)
+
+    def _logs(self, value: Variable) -> Variable:
+        zero, left = pt.zeros_like(value[..., :1]), pt.cumsum(-pt.softplus(value), axis=-1)
+        return pt.concatenate([zero, left], axis=-1) - pt.concatenate([pt.softplus(-value), zero], axis=-1)
+
+
+class Accumulated(Transform):
+    """Running sums along an axis, which preserve volume."""
+
+    name = "accumulated"
+    ndim_supp = 0
+
+    def __init__(self, axis: int, times: int):
+        self._axis, self._times = axis, times
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        for _ in range(self._times):
+            value = pt.cumsum(value, self._axis)
+        return value
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        leading = (slice(None),) * self._axis
+        for _ in range(self._times):
+            value = value[*leading, 1:].inc(-value[*leading, :-1])
+        return value
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.zeros_like(value)
 
 
 class _Circle(Interval):

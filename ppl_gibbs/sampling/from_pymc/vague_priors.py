@@ -21,7 +21,7 @@ from .scales import (
     untruncated,
     with_scale,
 )
-from .transforms import Stretch
+from .transforms import Sticks, Stretch
 
 _WIDEST_SCALE = 1e100
 # The logarithm's tail has the length 1/shape. The values are how many leading parameters are shapes.
@@ -32,7 +32,7 @@ _SMALL_SHAPE = 0.2
 def tamed(graph: ModelGraph) -> ModelGraph:
     """The same evidence and posterior, in terms that a sampler can follow."""
     stretched = {
-        name: Chain([transform, Stretch()])
+        name: Chain([Sticks() if transform.name == "simplex" else transform, Stretch()])
         for name, transform in graph.transforms.items()
         if name in graph.latents and _has_vast_tail(graph.latents[name], transform)
     }

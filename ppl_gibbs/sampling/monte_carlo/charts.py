@@ -18,6 +18,7 @@ NORMAL = 1e15
 class Chart(Protocol):
     """An affine map from particles z to points, with any structure. z is a standard Student-t with `dof`."""
 
+    mean: Array
     dof: float
 
     @property
@@ -30,6 +31,10 @@ class Chart(Protocol):
     def points(self, z: Array) -> Array: ...
 
     def whiten(self, points: Array) -> Array: ...
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        z = rng.standard_normal((count, len(self.mean)))
+        return z * np.sqrt(self.dof / rng.chisquare(self.dof, (count, 1)))
 
 
 def _affine(mean: Any, basis: Any, z: Any) -> Any:
@@ -56,10 +61,6 @@ class Gaussian(Chart):
     def on_device(self) -> Any:
         return jax.tree_util.Partial(_affine, *jax.device_put((self.mean, self.basis)))
 
-    def draw(self, count: int, rng: np.random.Generator) -> Array:
-        z = rng.standard_normal((count, len(self.mean)))
-        return z * np.sqrt(self.dof / rng.chisquare(self.dof, (count, 1)))
-
     def points(self, z: Array) -> Array:
         return _affine(self.mean, self.basis, z)
 
@@ -73,6 +74,36 @@ class Gaussian(Chart):
         """The Gaussian density, whatever `dof` is."""
         squares = np.sum(self.whiten(points) ** 2, axis=1)
         return -(squares + len(self.mean) * np.log(2 * np.pi)) / 2 - self.log_volume
+
+
+def _stretched(mean: Any, sd: Any, z: Any) -> Any:
+    return mean + sd * z
+
+
+@dataclass(frozen=True)
+class Diagonal(Chart):
+    mean: Array
+    sd: Array
+    dof: float = NORMAL
+
+    @classmethod
+    def around(cls, draws: Array) -> "Diagonal":
+        lower, centre, upper = np.percentile(draws, [16, 50, 84], axis=0)
+        return cls(centre, np.where(upper > lower, (upper - lower) / 2, 1.0))
+
+    @cached_property
+    def log_volume(self) -> float:
+        return float(np.log(self.sd).sum())
+
+    @cached_property
+    def on_device(self) -> Any:
+        return jax.tree_util.Partial(_stretched, *jax.device_put((self.mean, self.sd)))
+
+    def points(self, z: Array) -> Array:
+        return _stretched(self.mean, self.sd, z)
+
+    def whiten(self, points: Array) -> Array:
+        return (points - self.mean) / self.sd
 
 
 @dataclass(frozen=True)

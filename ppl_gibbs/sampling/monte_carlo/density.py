@@ -1,7 +1,6 @@
 """A target's log density, compiled and batched over particles."""
 
 import math
-import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -9,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import cachetools
 import jax
 import numpy as np
 from scipy.special import betaln, gammaln
@@ -17,9 +15,14 @@ from scipy.special import betaln, gammaln
 from ppl_gibbs.support.arrays import Array
 
 from ..target import Target
-from .charts import Chart, Gaussian
+from .charts import Chart, Diagonal, Gaussian
+from .cost import Cost
+from .effort import Effort
 from .kernels import DataPull, GradientFreeKernels, Kernels
+from .programs import double_precision, kept
 
+# A dense fit costs the cube of the dimension at each of its steps.
+MOST_DENSE = 1200
 PRIOR, CONSTRAINT, LIKELIHOOD, REFERENCE = range(4)
 """The four log terms: the prior, any constraint on it, the likelihood, and a fitted reference."""
 
@@ -50,36 +53,33 @@ def combine(terms: Array, weights: Array) -> Array:
     return np.where(np.isfinite(total), total, -np.inf)
 
 
-@contextmanager
-def _double_precision() -> Iterator[None]:
-    """For this thread alone, whatever the user's own code has chosen."""
-    with jax.enable_x64(True):
-        yield
-
-
 class Density:
-    @_double_precision()
-    def __init__(self, target: Target):
-        self.target = target
+    @double_precision()
+    def __init__(self, target: Target, cost: Cost, effort: Effort, *, is_dense: bool = True):
+        self.target, self.effort, self._is_dense = target, effort, is_dense
         self.layout = target.layout
         self.size = target.layout.size
         self._data = jax.device_put(list(target.data)) if target.has_gradient else list(target.data)
-        self._kernels = _kernels_for(target, self._data)
-        self.seconds = self._kernels.seconds
-        """Nominal seconds for one gradient, the unit in which default budgets are set."""
+        kind = Kernels if target.has_gradient else GradientFreeKernels
+        self._kernels: Any = kept(target, "joint", lambda: kind(target.log_terms, target.layout))
+        self.seconds = cost.gradient + 1.5e-11 * self.size**2 * is_dense
+        """Nominal seconds for one gradient, with its chart."""
         fewest = 32 if self.size < 200 and jax.default_backend() == "cpu" else 256
         self.batch = int(np.clip(2 ** round(math.log2(1.2e-3 / self.seconds)), fewest, 256))
+        self.batch = self.batch if is_dense else 32
+        self.pilot_size = 512 if self.seconds < 1e-6 else max(self.batch, 128 if is_dense else 64)
         self.non_centred = DataPull(
             np.zeros(self.size), np.zeros((self.size, 1 + len(self.layout.coordinates(self.layout.shared))))
         )
         blocks = self.layout.coordinates(self.layout.blocks)
         self.parents = np.delete(np.arange(self.size), blocks) if len(blocks) else blocks
         """In a hierarchical model, the coordinates outside its blocks."""
-        self.evaluations = 0
-        self._count_lock = threading.Lock()
 
     @cached_property
-    def _identity(self) -> Gaussian:
+    def _identity(self) -> Chart:
+        """Of the same kind as the fits, so that one program serves both."""
+        if not self._is_dense:
+            return Diagonal(np.zeros(self.size), np.ones(self.size))
         return Gaussian(np.zeros(self.size), np.eye(self.size))
 
     @property
@@ -100,17 +100,16 @@ class Density:
         """The density of the values themselves or, with `data_pull`, of the points."""
         return Tempered(self._identity, weights, data_pull, float(weights[LIKELIHOOD]))
 
-    @_double_precision()
+    @double_precision()
     def flow(
         self, tempered: Tempered, z: Array, momentum: Array, angle: Array, frame: Array, steps: int
     ) -> Flowed:
         chart, data_pull = tempered.chart, tempered.data_pull
         settings = np.array([*tempered.weights, steps, tempered.pull_power, data_pull is not None, chart.dof])
         fixed = (frame, settings, chart.on_device, data_pull or self.non_centred, self._data)
+        self.effort.charge(-(-len(z) // self.batch) * self.batch * (steps + 1) * self.seconds)
         results = [self._kernels.flow(*batch, *fixed) for batch in self._batches(z, momentum, angle[:, None])]
         z, terms, gradient = (np.concatenate(parts)[: len(z)] for parts in zip(*results, strict=True))
-        with self._count_lock:
-            self.evaluations += len(results) * self.batch * (steps + 1)
         terms[:, PRIOR] += chart.log_volume
         terms[:, REFERENCE] += (
             gammaln(half := self.size / 2) - betaln(chart.dof / 2, half) - half * np.log(chart.dof * np.pi)
@@ -121,7 +120,10 @@ class Density:
         frame = np.stack([np.zeros(self.size), np.ones(self.size)])
         return self.flow(tempered, z, z, np.zeros(len(z)), frame, int(gradient))
 
-    @_double_precision()
+    def terms(self, values: Array) -> Array:
+        return self.evaluate(self.plain(np.zeros(4)), values).terms[:, :3]
+
+    @double_precision()
     def describe(
         self, given: Array, data_pull: DataPull, power: float, *, straighten: bool
     ) -> tuple[Array, Array]:
@@ -153,19 +155,3 @@ class Density:
                 part if len(part) == self.batch else np.resize(part, (self.batch, part.shape[1]))
                 for part in parts
             ]
-
-
-def _kernels_for(target: Target, data: list[Array]) -> Any:
-    if not target.has_gradient:
-        return GradientFreeKernels(target.log_terms, target.layout)
-    return (
-        _cached_kernels(target, data) if target.structure else Kernels(target.log_terms, target.layout, data)
-    )
-
-
-# Keeping the programs of every structure would let memory grow.
-@cachetools.cached(
-    cachetools.LRUCache(16), lambda target, _: (target.structure, target.layout), threading.Lock()
-)
-def _cached_kernels(target: Target, data: list[Array]) -> Kernels:
-    return Kernels(target.log_terms, target.layout, data)

@@ -2,50 +2,43 @@
 
 import itertools
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.support.arrays import Array
 
-from ..target import FINEST_RELATIVE_STEP
+from ..target import FINEST_RELATIVE_STEP, Target
 from .charts import Gaussian
 from .density import CONSTRAINT, LIKELIHOOD, PRIOR, Density, combine
-from .kernels import DataPull
+
+type Terms = Callable[[Array], Array]
+"""From rows of values to their log prior, constraint and likelihood."""
 
 _ROUNDING_NATS = 0.2
 # NaN that borders on a density this far below the peak is overflow, and counts as zero.
 _OVERFLOW_DROP = 100.0
 
 
-def require_no_nan(density: Density, values: Array, anchor: Array | None) -> None:
+def require_no_nan(target: Target, terms_at: Terms, values: Array, anchor: Array | None) -> None:
     """Raise if a term is NaN or +∞ at any of the values, other than through overflow far from `anchor`."""
-    identity = density.plain(np.zeros(4))
     values = values[np.isfinite(values).all(axis=1)]
-    terms = density.evaluate(identity, values).terms
+    terms = terms_at(values)
     for term in (CONSTRAINT, LIKELIHOOD, PRIOR):
         # The other terms need not be defined where the prior is zero.
         outside = values[~(terms[:, term] < np.inf) & (terms[:, PRIOR] != -np.inf)][:32]
         if not len(outside):
             continue
         if anchor is None:
-            raise _undefined_term(density, outside[0])
-        inside, outside = _border(partial(_is_defined, density, term), anchor, outside)
-        peak = density.evaluate(identity, anchor[None]).terms[0, term]
-        border = density.evaluate(identity, inside).terms
+            raise _undefined_term(target, outside[0])
+        inside, outside = _border(lambda at, term=term: terms_at(at)[:, term] < np.inf, anchor, outside)  # type: ignore[misc]
+        peak, border = terms_at(anchor[None])[0, term], terms_at(inside)
         heights = np.where(border[:, PRIOR] == -np.inf, -np.inf, border[:, term])
-        high = np.argsort(-heights)[: np.sum(heights > peak - _OVERFLOW_DROP - density.size)]
+        high = np.argsort(-heights)[: np.sum(heights > peak - _OVERFLOW_DROP - target.layout.size)]
         # Whether overflow cuts off any mass is judged later, from the posterior.
-        for row, names in zip(
-            high, density.target.overflowing(inside[high]) if len(high) else [], strict=True
-        ):
+        for row, names in zip(high, target.overflowing(inside[high]) if len(high) else [], strict=True):
             if not names:
-                raise _undefined_term(density, outside[row] * (1 + 1e-9) - 1e-9 * anchor)
-
-
-def _is_defined(density: Density, term: int, values: Array) -> Array:
-    return density.evaluate(density.plain(np.zeros(4)), values).terms[:, term] < np.inf
+                raise _undefined_term(target, outside[row] * (1 + 1e-9) - 1e-9 * anchor)
 
 
 def _border(is_inside: Callable[[Array], Array], start: Array, outside: Array) -> tuple[Array, Array]:
@@ -59,24 +52,19 @@ def _border(is_inside: Callable[[Array], Array], start: Array, outside: Array) -
     return inside + 1e-12 * (start - inside), outside
 
 
-def lost_to_overflow(density: Density, points: Array, data_pull: DataPull, weights: Array) -> list[str]:
-    """A reason for doubt, if the posterior `points` run up against the limits of a float."""
-    tempered = density.plain(weights, data_pull)
+def lost_to_overflow(target: Target, terms_at: Terms, values: Array, weights: Array) -> list[str]:
+    """A reason for doubt, if posterior `values` run up against the limits of a float."""
 
-    def heights(z: Array) -> Array:
-        return combine(density.evaluate(tempered, z).terms, weights)
+    def heights(at: Array) -> Array:
+        return combine(terms_at(at), weights[:3])
 
-    beyond = 2 * points - np.median(points, axis=0)
+    beyond = 2 * values - np.median(values, axis=0)
     blocked = np.flatnonzero(np.isinf(heights(beyond)))[:32]
     if not len(blocked):
         return []
-    inside, _ = _border(lambda z: np.isfinite(heights(z)), points[blocked], beyond[blocked])
-    reached = inside[heights(inside) > np.quantile(heights(points), 0.01) - 3][:8]
-    at_walls = (
-        density.target.overflowing(density.values(reached, data_pull, tempered.pull_power))
-        if len(reached)
-        else []
-    )
+    inside, _ = _border(lambda at: np.isfinite(heights(at)), values[blocked], beyond[blocked])
+    reached = inside[heights(inside) > np.quantile(heights(values), 0.01) - 3][:8]
+    at_walls = target.overflowing(reached) if len(reached) else []
     names = ", ".join(map(repr, dict.fromkeys(itertools.chain(*at_walls))))
     reason = (
         f"Part of the mass of {names} lies where the density overflows or underflows. Use a less vague prior."
@@ -84,12 +72,9 @@ def lost_to_overflow(density: Density, points: Array, data_pull: DataPull, weigh
     return [reason] if names else []
 
 
-def lost_to_rounding(density: Density, values: Array, weights: Array) -> list[str]:
+def lost_to_rounding(terms_at: Terms, values: Array, weights: Array) -> list[str]:
     """A reason for doubt, if the likelihood tells apart posterior `values` that floats barely can."""
-    here, beside = (
-        density.evaluate(density.plain(weights), values * factor).terms[:, LIKELIHOOD]
-        for factor in (1, 1 + FINEST_RELATIVE_STEP)
-    )
+    here, beside = (terms_at(values * factor)[:, LIKELIHOOD] for factor in (1, 1 + FINEST_RELATIVE_STEP))
     reason = (
         "The data fix a parameter to about 14 digits, which is all that floats hold. Subtract a reference "
         "value from the data and from the prior's location."
@@ -97,8 +82,8 @@ def lost_to_rounding(density: Density, values: Array, weights: Array) -> list[st
     return [reason] if np.median(np.abs(beside - here)) * weights[LIKELIHOOD] > _ROUNDING_NATS else []
 
 
-def _undefined_term(density: Density, value: Array) -> ModelError:
-    names = _terms_where(density, value[None], lambda total: ~(total < np.inf))
+def _undefined_term(target: Target, value: Array) -> ModelError:
+    names = _terms_where(target, value[None], lambda total: ~(total < np.inf))
     return ModelError(
         f"The log density of {names} is NaN or +∞ for parameters that the prior allows. Check its data for "
         "NaN and its indices' range, and write a forbidden region as minus infinity: "
@@ -113,15 +98,15 @@ def nowhere_positive(density: Density, values: Array, weights: Array) -> ModelEr
             "The density is finite, but JAX finds its gradient NaN at every point tried. Look for an "
             "operation without a derivative there, such as an eigendecomposition with repeated values."
         )
-    names = _terms_where(density, values[:64], lambda total: ~np.isfinite(total))
+    names = _terms_where(density.target, values[:64], lambda total: ~np.isfinite(total))
     return ModelError(
         f"The density of {names} is zero at every point tried. Check that the data lie in the likelihood's "
         "support and that its parameters are valid, or move the prior to where the data are possible."
     )
 
 
-def _terms_where(density: Density, values: Array, is_faulty: Callable[[Array], Array]) -> str:
-    return " and ".join(map(repr, density.target.terms_at_fault(values, is_faulty))) or "the model"
+def _terms_where(target: Target, values: Array, is_faulty: Callable[[Array], Array]) -> str:
+    return " and ".join(map(repr, target.terms_at_fault(values, is_faulty))) or "the model"
 
 
 def require_bounded(density: Density, fit: Gaussian, what: str) -> None:

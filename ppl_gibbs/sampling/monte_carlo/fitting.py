@@ -100,12 +100,3 @@ def match_moments(gaussian: Gaussian, z: Array, weights: Array) -> Gaussian:
     covariance = (z - centre).T @ (weights[:, None] * (z - centre))
     factor = np.linalg.cholesky(covariance + 1e-6 * np.eye(len(centre)))
     return replace(gaussian, mean=gaussian.points(centre), basis=gaussian.basis @ factor)
-
-
-def widen_margin(gaussian: Gaussian, coordinates: Array, points: Array) -> Gaussian:
-    """Spread some coordinates a little wider than the points, keeping the others' law given them."""
-    rows, wanted = gaussian.basis[coordinates], points[:, coordinates]
-    gain = np.linalg.solve(rows @ rows.T, rows @ gaussian.basis.T).T
-    stretch = np.maximum(1.3 * wanted.std(axis=0) / np.linalg.norm(rows, axis=1), 1)
-    mean = gaussian.mean + gain @ (wanted.mean(axis=0) - gaussian.mean[coordinates])
-    return replace(gaussian, mean=mean, basis=gaussian.basis + gain @ ((stretch - 1)[:, None] * rows))

@@ -4,7 +4,7 @@ import numpy as np
 
 from ppl_gibbs.support.arrays import Array
 
-from .density import PRIOR, Density
+from .density import Density
 from .kernels import DataPull
 
 _FADINGS = (0.0, 0.25, 0.5, 0.75, 1.0)
@@ -17,19 +17,6 @@ def fit_data_pull(density: Density, values: Array, weights: Array) -> DataPull:
     return min(
         _candidates(density, values), key=lambda data_pull: _curvature(density, data_pull, mirrored, weights)
     )
-
-
-def likeliest_data_pull(density: Density, values: Array, weights: Array) -> DataPull:
-    """For true posterior draws: the data_pull under which independent Gaussians describe them best."""
-
-    def log_likelihood(data_pull: DataPull) -> float:
-        tempered = density.plain(weights, data_pull)
-        points = density.points(values, data_pull, tempered.pull_power)
-        # The prior's term differs between the candidates only by the Jacobian.
-        score = -density.evaluate(tempered, points).terms[:, PRIOR].mean() - np.log(points.std(axis=0)).sum()
-        return float(np.nan_to_num(score, nan=-np.inf))
-
-    return max(_candidates(density, values), key=log_likelihood)
 
 
 def _candidates(density: Density, values: Array) -> list[DataPull]:

@@ -4,7 +4,6 @@ Three systems of coordinates are used. *Values* x are PyMC's unconstrained value
 with their funnels straightened (see `DataPull`). *Particles* z are points whitened by a Gaussian fit.
 """
 
-import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ import numpy as np
 from ppl_gibbs.support.arrays import Array
 
 from ..target import Layout
+from .programs import total
 
 
 class DataPull(NamedTuple):
@@ -65,12 +65,11 @@ def _correlated(location: Any, factor: Any, precision: Any, shift: Any) -> _Cond
 class Kernels:
     """Compiled once for a graph's structure; the data are arguments."""
 
-    def __init__(self, function: Callable[..., Any], layout: Layout, data: list[Any]):
+    def __init__(self, function: Callable[..., Any], layout: Layout):
         self._function = function
         self._layout = layout
         self.flow = jax.jit(self._flow)
         self.describe = jax.jit(jax.vmap(self._describe, in_axes=(0, None, None, None, None)))
-        self.seconds = _nominal_seconds(function, layout, data)
 
     def _unfold(self, given: Any, data_pull: DataPull, power: Any, straighten: Any, data: list[Any]) -> Any:
         """The values at a point, and each block's (conditional, gain, noise). Without `straighten`, x = u."""
@@ -122,7 +121,7 @@ class Kernels:
 
         def model_terms(point: Any) -> Any:
             values, described = self._unfold(point, data_pull, power, straighten > 0, data)
-            prior, constraint, likelihood = self._function(*values, *data)[:3]
+            prior, constraint, likelihood = map(total, self._function(*values, *data)[:3])
             jacobian = sum(conditional.log_jacobian for conditional, _, _ in described)
             return prior + jnp.where(straighten > 0, jacobian, 0.0), constraint, likelihood
 
@@ -150,8 +149,6 @@ class Kernels:
 class GradientFreeKernels:
     """For a function that JAX cannot trace. The rotation alone, with no kicks, is a Crank–Nicolson move."""
 
-    seconds = 1e-5
-
     def __init__(self, function: Callable[..., Any], layout: Layout):
         self._function, self._layout = function, layout
 
@@ -170,34 +167,3 @@ class GradientFreeKernels:
 
 def _log_reference(z: Any, dof: Any, numpy: Any) -> Any:
     return -(dof + z.shape[1]) / 2 * numpy.log1p(numpy.sum(z * z, axis=1) / dof)
-
-
-def _nominal_seconds(function: Callable[..., Any], layout: Layout, data: list[Any]) -> float:
-    """The cost of one gradient on a nominal processor, from shapes alone so that reruns agree."""
-    values = [np.zeros(shape) for shape in layout.shapes]
-    dimension = sum(value.size for value in values)
-    fixed = sum(array.size for array in data)
-    elements = _elements(jax.make_jaxpr(function)(*values, *data).jaxpr, len(values))
-    return 2e-7 + 1.5e-11 * (dimension**2 + fixed) + 3e-9 * dimension + 1.5e-10 * elements
-
-
-def _elements(jaxpr: Any, varying_inputs: int) -> int:
-    """How many numbers are computed anew for each particle."""
-    varying, total = set(jaxpr.invars[:varying_inputs]), 0
-    for equation in jaxpr.eqns:
-        varies = [not hasattr(source, "val") and source in varying for source in equation.invars]
-        if any(varies):
-            varying.update(equation.outvars)
-            size = sum(output.aval.size for output in equation.outvars)
-            total += size + 200 * equation.params.get("length", 0)
-            if re.search(
-                "cholesky|solve|lu$|eig|det|inv$", equation.params.get("name", equation.primitive.name)
-            ):
-                # Each small matrix is a separate call to LAPACK.
-                matrix = max((source.aval for source in equation.invars), key=lambda aval: aval.size)
-                side = matrix.shape[-1] if matrix.ndim > 1 else 1
-                if varies[0]:
-                    total += matrix.size * side + 4000 * matrix.size // side**2
-                else:
-                    total += matrix.size // 5
-    return total

@@ -7,13 +7,13 @@ from scipy.special import logsumexp
 
 from ppl_gibbs.support.arrays import Array
 
+from .ascent import ascend
 from .charts import Gaussian, Mixture
 from .density import CONSTRAINT, LIKELIHOOD, Density, Tempered, combine
 from .fitting import Fit, fit_gaussian
 
 _MOST_FITS = 10
 _MOST_WASTED_SECONDS = 0.5
-_MEMORY = 6
 # A mode this many nats below the total changes the evidence by less than 1e-4.
 _NEGLIGIBLE = 10.0
 
@@ -75,7 +75,7 @@ def find_modes(
         if not open_peaks.any() or attempt == _MOST_FITS:
             break
         tried = np.argmax(np.where(open_peaks, heights, -np.inf))
-        before = density.evaluations
+        before = density.effort.spent
         fit = _fit_at(density, tempered, points[tried], rng, 60)
         open_peaks &= (
             np.linalg.norm(fit.gaussian.whiten(points) - fit.gaussian.whiten(points[[tried]]), axis=1) > 1
@@ -83,7 +83,7 @@ def find_modes(
         open_peaks[tried] = False
         if np.isfinite(fit.elbo) and not any(_same_mode(fit.gaussian, known.gaussian) for known in fits):
             fits.append(fit)
-        elif (wasted := wasted + (density.evaluations - before) * density.seconds) > _MOST_WASTED_SECONDS:
+        elif (wasted := wasted + density.effort.spent - before) > _MOST_WASTED_SECONDS:
             # Lower peaks are probably unfinished climbs too; tempering from the prior checks that.
             open_peaks[:] = False
     fits.sort(key=lambda fit: -fit.elbo)
@@ -112,10 +112,7 @@ def _fit_at(density: Density, tempered: Tempered, point: Array, rng: np.random.G
 
 
 def climb(density: Density, tempered: Tempered, starts: Array, steps: int) -> tuple[Array, Array, Array]:
-    """L-BFGS from all starts at once: the points reached, their log density and their likelihood part.
-
-    SciPy's optimisers take one start at a time, which would waste the batched gradient.
-    """
+    """The points reached, their log density and its likelihood part."""
 
     def measure(z: Array) -> tuple[Array, Array, Array]:
         flowed = density.evaluate(tempered, z, gradient=True)
@@ -123,49 +120,7 @@ def climb(density: Density, tempered: Tempered, starts: Array, steps: int) -> tu
         heights = np.where(usable, combine(flowed.terms, tempered.weights), -np.inf)
         return heights, np.where(usable[:, None], flowed.gradient, 0.0), flowed.terms
 
-    def dot(a: Array, b: Array) -> Array:
-        return np.einsum("ij,ij->i", a, b)[:, None]
-
-    reached = tempered.chart.whiten(starts)
-    heights, gradient, terms = measure(reached)
-    climbing: Array = np.arange(len(starts))
-    scale: Array = 1 / np.maximum(np.sqrt(dot(gradient, gradient)), 1)
-    length: Array = np.ones_like(scale)
-    history: list[tuple[Array, ...]] = []
-    for _ in range(steps):
-        direction, alphas = gradient.copy(), []
-        for step, change, inverse in reversed(history):
-            alphas.append(inverse * dot(step, direction))
-            direction -= alphas[-1] * change
-        direction *= scale
-        for (step, change, inverse), alpha in zip(history, reversed(alphas), strict=True):
-            direction += step * (alpha - inverse * dot(change, direction))
-        rising = (length * dot(direction, gradient))[:, 0] > 1e-3
-        if not rising.any():
-            break
-        if rising.mean() < 0.7:
-            climbing, gradient, direction, scale, length = (
-                a[rising] for a in (climbing, gradient, direction, scale, length)
-            )
-            history = [tuple(array[rising] for array in entry) for entry in history]
-        step = length * direction
-        new_heights, new_gradient, new_terms = measure(reached[climbing] + step)
-        is_better = new_heights > heights[climbing]
-        better, moved = is_better[:, None], climbing[is_better]
-        change = gradient - new_gradient
-        curvature = dot(step, change)
-        curved = better & (curvature > 1e-12 * np.sqrt(dot(step, step) * dot(change, change)))
-        inverse = np.where(curved, 1 / curvature, 0.0)
-        history = [
-            *history[1 - _MEMORY :],
-            (np.where(curved, step, 0.0), np.where(curved, change, 0.0), inverse),
-        ]
-        scale = np.where(curved, curvature / dot(change, change), scale)
-        length = np.where(better, np.where(curved, np.minimum(4 * length, 1), 3 * length), length / 4)
-        reached[moved] += step[is_better]
-        heights[moved] = new_heights[is_better]
-        terms[moved] = new_terms[is_better]
-        gradient = np.where(better, new_gradient, gradient)
+    reached, heights, terms = ascend(measure, tempered.chart.whiten(starts), steps, 1e-3)
     # The prior holds a mass of at most one, so the rest of the density bounds the mass of a peak.
     rest = np.where(np.isin(np.arange(4), [CONSTRAINT, LIKELIHOOD]), tempered.weights, 0)
     return tempered.chart.points(reached), heights - tempered.chart.log_volume, combine(terms, rest)

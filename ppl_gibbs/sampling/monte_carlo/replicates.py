@@ -1,13 +1,11 @@
 """Independent runs of frozen plans, and the estimate that they give together."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from ppl_gibbs.support.arrays import Array, widening
-from ppl_gibbs.support.process import available_cores
 
 from .charts import Mixture
 from .smc import (
@@ -22,7 +20,7 @@ from .smc import (
 )
 
 _KEPT_PARTICLES = 4096
-_CHAINS = 4
+CHAINS = 4
 
 
 def _standard_error(influences: Array) -> Array:
@@ -60,20 +58,19 @@ class Replicates:
     clouds: list[list[Cloud]] = field(default_factory=list)
 
     @property
-    def cost(self) -> int:
-        """Evaluations for one replicate."""
-        return self.particles * sum(plan.cost for plan in self.plans)
+    def seconds(self) -> float:
+        """The nominal cost of one replicate."""
+        return self.particles * sum(plan.cost for plan in self.plans) * self.plans[0].route.density.seconds
 
     def extend(self, count: int) -> None:
         density = self.plans[0].route.density
-        # Tiny models spend their time in Python, where threads only get in each other's way.
-        threads = available_cores() if density.seconds * density.batch > 2e-4 else 1
-        with ThreadPoolExecutor(threads) as pool:
-            for clouds, trace in pool.map(self._run, self.rng.spawn(count)):
-                self.parts.append([(cloud.log_total, cloud.mean_likelihood) for cloud in clouds])
-                self.traces.append(trace)
-                if len(self.clouds) < max(2 * _CHAINS, _KEPT_PARTICLES // self.particles):
-                    self.clouds.append(clouds)
+        for clouds, trace in density.effort.map(
+            self._run, self.rng.spawn(count), density.seconds * density.batch
+        ):
+            self.parts.append([(cloud.log_total, cloud.mean_likelihood) for cloud in clouds])
+            self.traces.append(trace)
+            if len(self.clouds) < max(2 * CHAINS, _KEPT_PARTICLES // self.particles):
+                self.clouds.append(clouds)
 
     def _run(self, rng: np.random.Generator) -> tuple[list[Cloud], Array]:
         clouds = []
@@ -119,7 +116,7 @@ class Replicates:
     def divergence(self, rng: np.random.Generator) -> Divergence:
         parts = [
             (cloud.log_total, *divergence(plan, cloud, rng))
-            for clouds in self.clouds[: 2 * _CHAINS]
+            for clouds in self.clouds[: 2 * CHAINS]
             for plan, cloud in zip(self.plans, clouds, strict=True)
             if cloud.log_total > -np.inf
         ]
@@ -130,7 +127,10 @@ class Replicates:
         """Whether further moves shift all replicates the same way, which shows a lack of equilibrium."""
         alive = [clouds[0] for clouds in self.clouds if clouds[0].log_total > -np.inf]
         shifts = [
-            settle(self.plans[0], cloud.resampled(256, rng), 30, rng)[1].mean(axis=0) for cloud in alive
+            settle(self.plans[0], cloud.resampled(min(256, self.particles // 2), rng), 30, rng)[1].mean(
+                axis=0
+            )
+            for cloud in alive
         ]
         return len(alive) < 2 or bool(
             np.any(np.abs(np.mean(shifts, axis=0)) > 2 * _standard_error(np.array(shifts)) + 0.05)
@@ -139,8 +139,8 @@ class Replicates:
     def draws(self, count: int, rng: np.random.Generator, moves: int = 3) -> Array:
         """Equally weighted points, (chain, draw, coordinate). Chains come from separate replicates."""
         chains = []
-        for chain in range(_CHAINS):
-            by_plan = zip(*self.clouds[chain::_CHAINS], strict=True)
+        for chain in range(CHAINS):
+            by_plan = zip(*self.clouds[chain::CHAINS], strict=True)
             pooled = [Cloud(*map(np.concatenate, zip(*clouds, strict=True))) for clouds in by_plan]
             totals = np.array([cloud.log_total for cloud in pooled])
             counts = rng.multinomial(count, softmax(totals))

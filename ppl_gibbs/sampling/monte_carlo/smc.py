@@ -43,6 +43,9 @@ class Route:
         power = weights[LIKELIHOOD] if self.pull_power is None else self.pull_power
         return Tempered(self.chart, weights, self.data_pull, power)
 
+    def values(self, points: Array, power: float) -> Array:
+        return self.density.values(points, self.data_pull, power)
+
     def start(self, count: int, rng: np.random.Generator) -> "Cloud":
         z = self.draw(count, rng)
         terms = self.density.evaluate(self.tempered(self.corners[0]), z).terms

@@ -8,11 +8,11 @@ import numpy as np
 from ppl_gibbs.support.arrays import Array
 
 from ..target import Target
-from .charts import Gaussian, Mixture
+from .charts import Chart, Diagonal, Gaussian, Mixture
 from .density import LIKELIHOOD, Density, Tempered, combine
 from .diagnose import nowhere_positive, require_bounded, require_no_nan
-from .fitting import Fit, assess, fit_gaussian, match_moments, widen_margin
-from .funnels import fit_data_pull, likeliest_data_pull
+from .fitting import Fit, assess, fit_gaussian, match_moments
+from .funnels import fit_data_pull
 from .kernels import DataPull
 from .modes import Modes, find_modes, fit_highest
 from .smc import Plan, Route, pilot
@@ -27,9 +27,10 @@ _MOST_SEARCHED_DRAWS = 1_000_000
 class Prior:
     """A trial of the target's draws."""
 
-    def __init__(self, target: Target, rng: np.random.Generator):
+    def __init__(self, target: Target, seconds: float, rng: np.random.Generator):
         self.draw = target.draw_prior
-        trial = target.draw_prior(3072 if target.layout.size < 80 else 512, rng)
+        most = 3072 if target.layout.size < 80 else 512
+        trial = target.draw_prior(int(np.clip(min(1e6 / target.layout.size, 0.2 / seconds), 32, most)), rng)
         self.can_be_drawn = not np.isnan(trial).any()
         self.exact = self.can_be_drawn and target.draws_follow_prior
         self.rough_draws = np.where(np.isfinite(trial), trial, rng.uniform(-2, 2, trial.shape))
@@ -50,10 +51,6 @@ class Survey:
 
     def values(self, points: Array) -> Array:
         return self.density.values(points, self.data_pull, self.power)
-
-    @property
-    def pilot_size(self) -> int:
-        return 512 if self.density.seconds < 1e-6 else max(self.density.batch, 128)
 
 
 def take_survey(
@@ -83,7 +80,7 @@ def take_survey(
     has_funnels = density.is_hierarchical and power > 0
     fit, climbed = search(15 if has_funnels else 60)
     if not fit:
-        require_no_nan(density, starts, None)
+        require_no_nan(density.target, density.terms, starts, None)
         starts = _rare_starts(density, prior, weights, count, rng)
         fit, climbed = search()
     # Each fit shows how hard the data pull, which straightens the funnels for the next.
@@ -103,7 +100,10 @@ def take_survey(
         best.gaussian.points(np.vstack([0 * best.z[:1], 2 * best.z[:128]])), data_pull, power
     )
     require_no_nan(
-        density, np.concatenate([prior.rough_draws[: 256 if prior.exact else 0], nearby]), nearby[0]
+        density.target,
+        density.terms,
+        np.concatenate([prior.rough_draws[: 256 if prior.exact else 0], nearby]),
+        nearby[0],
     )
     require_bounded(density, best.gaussian, "posterior" if power else "prior")
     return Survey(density, prior, weights, data_pull, modes)
@@ -123,37 +123,14 @@ def _survey_by_tempering(density: Density, prior: Prior, weights: Array, rng: np
     )
 
 
-def resurveyed(survey: Survey, explored: Array, rng: np.random.Generator) -> tuple[Survey, Array]:
-    """Fit again if posterior points show that the random scales range further than the fit lets them.
-
-    A natural-gradient fit keeps to the scales at which the rest is most nearly Gaussian. Also gives the
-    points in the new survey's coordinates.
-    """
-    density = survey.density
-    parents = survey.density.parents
-    fit = survey.modes.fits[0]
-    if len(survey.modes.fits) > 1 or not len(parents) or not len(explored):
-        return survey, explored
-    deviations = (explored - fit.gaussian.mean)[:, parents] / np.linalg.norm(
-        fit.gaussian.basis[parents], axis=1
-    )
-    if np.mean(deviations**2, axis=0).max() < 2:
-        return survey, explored
-    values = survey.values(explored)
-    data_pull = likeliest_data_pull(density, values, survey.weights)
-    points = density.points(values, data_pull, survey.power)
-    start = Gaussian(points.mean(axis=0), np.diag(points.std(axis=0) + 1e-12))
-    fit = fit_gaussian(density, Tempered(start, survey.weights, data_pull, survey.power), rng)
-    if not np.isfinite(fit.elbo):
-        return survey, explored
-    wide = replace(fit, gaussian=widen_margin(fit.gaussian, parents, points))
-    return replace(survey, data_pull=data_pull, modes=replace(survey.modes, fits=[wide])), points
-
-
 def _rough_prior(density: Density, prior: Prior) -> Gaussian:
+    rough = _rough_scales(density, prior)
+    return Gaussian(rough.mean, np.diag(rough.sd))
+
+
+def _rough_scales(density: Density, prior: Prior) -> Diagonal:
     points = density.points(prior.rough_draws[:512], density.non_centred, 0)
-    lower, centre, upper = np.percentile(np.where(np.isfinite(points), points, 0), [16, 50, 84], axis=0)
-    return Gaussian(centre, np.diag(np.where(upper > lower, (upper - lower) / 2, 1.0)))
+    return Diagonal.around(np.where(np.isfinite(points), points, 0))
 
 
 def _rare_starts(
@@ -174,7 +151,7 @@ def _rare_starts(
     return rare[:count]
 
 
-def _heavy_tailed(gaussian: Gaussian) -> Gaussian:
+def _heavy_tailed[C: (Gaussian, Diagonal)](gaussian: C) -> C:
     """Tails that bound the weights, at a cost that does not grow with the dimension."""
     return replace(gaussian, dof=4.0 + 2 * len(gaussian.mean))
 
@@ -186,18 +163,18 @@ def fitted_plans(
     density, plans = survey.density, []
     mixture = survey.modes.mixture
     # Gradients cannot see walls and undervalue tails; with few dimensions, particles can estimate both.
-    count = 2048 if density.seconds < 1e-6 else survey.pilot_size
+    count = 2048 if density.seconds < 1e-6 else density.pilot_size
     for index, fit in enumerate(survey.modes.fits):
         chart = fit.gaussian if fit.roughness < 1e-3 else _heavy_tailed(fit.gaussian)
         route = Route(
             density, chart, survey.data_pull, np.stack([FITTED, survey.weights]), chart.draw, survey.power
         )
         is_refitted = refit and fit.roughness > 0.3 and count >= 30 * density.size
-        plan, cloud = pilot(route, count if is_refitted else survey.pilot_size, rng, _FITTED_STAGE_LENGTH)
+        plan, cloud = pilot(route, count if is_refitted else density.pilot_size, rng, _FITTED_STAGE_LENGTH)
         if is_refitted and plan.complete:
             shares = np.exp(mixture.log_shares(chart.points(cloud.z))[:, index]) + 1e-300
             chart = match_moments(chart, cloud.z, shares / shares.sum())
-            other, _ = pilot(replace(route, chart=chart), survey.pilot_size, rng, _FITTED_STAGE_LENGTH)
+            other, _ = pilot(replace(route, chart=chart), density.pilot_size, rng, _FITTED_STAGE_LENGTH)
             plan = other if other.complete and other.lengths.sum() < 1.25 * plan.lengths.sum() else plan
         plans.append(plan)
     return plans, Mixture([cast(Gaussian, plan.route.chart) for plan in plans], mixture.log_masses)
@@ -224,8 +201,16 @@ def prior_route(survey: Survey, prior_survey: Survey | None, rng: np.random.Gene
     )
 
 
+def blind_route(density: Density, prior: Prior, weights: Array) -> Route:
+    """The same route with no fit to guide it."""
+    chart = _rough_scales(density, prior)
+    return _from_the_prior(
+        density, prior, chart if prior.exact else _heavy_tailed(chart), density.non_centred, weights
+    )
+
+
 def _from_the_prior(
-    density: Density, prior: Prior, chart: Gaussian, data_pull: DataPull, weights: Array
+    density: Density, prior: Prior, chart: Chart, data_pull: DataPull, weights: Array
 ) -> Route:
     def draw(count: int, rng: np.random.Generator) -> Array:
         return chart.whiten(density.points(prior.draw(count, rng), data_pull, 0))

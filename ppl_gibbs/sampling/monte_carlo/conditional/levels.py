@@ -1,0 +1,133 @@
+"""The conditional route's levels: each mends what the last one found wanting."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ppl_gibbs.support.arrays import Array
+
+from ..density import MOST_DENSE
+from ..verdict import Findings, faults
+from .density import ConditionalDensity, NoCurvature
+from .further_modes import with_further_modes
+from .inner import Setting
+from .marginal import Marginal
+from .proposal import Proposal
+from .route import ConditionalLevel
+from .sparsity import find_pattern
+from .tuning import finer, tuned
+
+_FEWEST_DRAWS = 192
+_MOST_FACTOR_NUMBERS = 4e7
+_MOST_LEVELS = 7
+_MOST_DOUBLINGS = 3
+_SEARCH_SECONDS = 0.5
+_USUAL_FITS = 600
+_HOPELESS = 0.1
+
+
+@dataclass
+class Conditional:
+    """A source of levels for each division of one density."""
+
+    prior_draws: Array
+    given: Array | None
+    replicates: int
+    rng: np.random.Generator
+    _found: Array | None = None
+    """Rough posterior values from a division that was given up, at which the next one starts."""
+
+    def levels(self, density: ConditionalDensity, *, has_alternative: bool) -> Iterator[ConditionalLevel]:
+        """There are none if x has several modes, no second derivative, or a Hessian that costs too much."""
+        split, effort, rng = density.split, density.effort, self.rng
+        effort.activity = f"searching over {', '.join(split.names(split.outer or split.inner))}"
+        theta, starts = split.parted(self.prior_draws)
+        start = (
+            Proposal.initial(theta)
+            if self._found is None
+            else Proposal.around(split.parted(self._found)[0], rng)
+        )
+        try:
+            if (pattern := find_pattern(density, rng)).numbers > _MOST_FACTOR_NUMBERS:
+                return
+            is_dear = _USUAL_FITS * pattern.seconds(density.each) > effort.left
+            if is_dear and split.outer and not split.is_gaussian and density.size <= MOST_DENSE:
+                return
+            marginal, half = Marginal(density, pattern), effort.left / 2
+            proposal, is_located = marginal.locate(start, lambda: effort.left > half, rng)
+        except NoCurvature:
+            return
+        if not marginal.is_usable(starts, rng):
+            return
+        if split.outer and is_located:
+            seconds = max((2 * half - effort.left) / 4, _SEARCH_SECONDS * (split.sizes[0] > 2))
+            proposal, is_complete = with_further_modes(marginal, proposal, theta, seconds, rng)
+            if not is_complete:
+                return
+        effort.activity = f"tuning the integral over {', '.join(split.names(split.inner))}"
+        most_turns = 1 if has_alternative else math.inf
+        setting = (
+            Setting() if split.is_gaussian else tuned(marginal, proposal, _FEWEST_DRAWS, most_turns, rng)
+        )
+        if setting.turns > most_turns and is_located:
+            self._found = marginal.fitted_values(proposal, rng)
+        yield from self._mended(marginal, proposal, is_located, setting, most_turns)
+
+    def _mended(
+        self, marginal: Marginal, proposal: Proposal, is_located: bool, setting: Setting, most_turns: float
+    ) -> Iterator[ConditionalLevel]:
+        split, effort, rng = marginal.density.split, marginal.density.effort, self.rng
+        count = fewest = max(_FEWEST_DRAWS, marginal.round_size)
+        is_stale = bool(setting.turns) or len(proposal.modes) > 1 or not is_located
+        for index in range(_MOST_LEVELS):
+            if setting.turns > most_turns:
+                return
+            if is_stale:
+                proposal, is_located = marginal.locate(
+                    proposal, lambda: effort.left > effort.limit / 4, rng, setting
+                )
+            effort.activity = "sampling"
+            level = ConditionalLevel(
+                marginal, proposal, setting, is_located, self.replicates, rng.spawn(1)[0]
+            )
+            level = _filled(level, count, may_refit=not index)
+            level.check(self.given)
+            yield level
+            found, proposal = level.findings, level.proposal
+            is_coarse = _is_coarse(found) or found.unresolved > found.se / 2
+            is_beyond_mending = (
+                (split.is_gaussian or level.has_failed_fits) if is_coarse else not is_located
+            ) or (most_turns < math.inf and found.dominated + found.missed > _HOPELESS)
+            if is_beyond_mending or 3 * level.seconds > effort.left:
+                return
+            if is_stale := is_coarse or not split.outer:
+                setting, count = finer(marginal, level.hardest, setting, rng), fewest
+            else:
+                proposal, count = (
+                    level.refitted(),
+                    round(level.size * min(2, effort.left / level.seconds / 6)),
+                )
+
+
+def _filled(level: ConditionalLevel, count: int, *, may_refit: bool) -> ConditionalLevel:
+    """With enough draws to be judged."""
+    density = level.marginal.density
+    level.add(count)
+    # A search ends with few draws, which describe an odd shape poorly.
+    for _ in range(_MOST_DOUBLINGS * (may_refit and bool(density.split.outer))):
+        found = level.findings
+        if found.relative_variance > 1 and not _is_coarse(found) and 20 * level.seconds < density.effort.left:
+            level = replace(level, proposal=level.refitted())
+            level.add(count := 2 * count)
+    # Noise alone can make a few draws look unsound.
+    for _ in range(_MOST_DOUBLINGS):
+        if faults(level.findings).keys() & {"heaviest", "spread"} and 3 * level.seconds < density.effort.left:
+            level.extend(2)
+    return level
+
+
+def _is_coarse(found: Findings) -> bool:
+    """Whether the fault lies in the integral over x."""
+    return bool(faults(found).keys() & {"unresolved", "missed"})

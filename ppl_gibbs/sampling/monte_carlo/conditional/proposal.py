@@ -1,0 +1,215 @@
+"""A mixture of Student-t distributions for θ, and its adaptation from the prior to the posterior."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln, softmax
+
+from ppl_gibbs.support.arrays import Array
+
+from ..charts import Diagonal
+from .surrogate import predicted
+
+_DOF = 6.0
+_WIDE_DOF = 3.0
+_WIDE_SHARE = 0.05
+_LONG_SHARE, _STRETCH = 0.2, 4.0
+_MOST_COMPONENTS = 24
+_MOST_ROUNDS = 60
+_PATIENCE = 8
+_FREE_DRAWS = 4000
+# In standard deviations along each coordinate.
+_SCAN = np.array([-12, -7, -4.5, -3, 3, 4.5, 7, 12])
+_POWERS = np.geomspace(1, 1e-15, 151)
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """For each mode some components, and then a wide one with heavier tails, which bounds the weights."""
+
+    shares: Array
+    means: Array
+    factors: Array
+    dofs: Array
+
+    @classmethod
+    def initial(cls, prior_draws: Array) -> "Proposal":
+        """The prior, and beside it values near zero, which a vague prior would all but never try."""
+        rough, size = Diagonal.around(prior_draws), prior_draws.shape[1]
+        means = np.stack([np.where(rough.sd > 2, 0, rough.mean), rough.mean])
+        factors = np.stack([np.diag(np.minimum(rough.sd, 2)), np.diag(rough.sd)])
+        return cls(np.array([0.3, 0.7]), means, factors.reshape(2, size, size), np.full(2, _DOF))
+
+    @classmethod
+    def around(cls, draws: Array, rng: np.random.Generator) -> "Proposal":
+        return cls.initial(draws).refitted(draws, np.ones(len(draws)), rng)
+
+    @classmethod
+    def joined(cls, modes: list["Proposal"], masses: Array) -> "Proposal":
+        shares = [mode.shares * mass / masses.sum() for mode, mass in zip(modes, masses, strict=True)]
+        parts = zip(*((mode.means, mode.factors, mode.dofs) for mode in modes), strict=True)
+        return cls(np.concatenate(shares), *map(np.concatenate, parts))
+
+    @property
+    def modes(self) -> list["Proposal"]:
+        ends = np.flatnonzero(self.dofs[:-1] == _WIDE_DOF) + 1
+        parts = zip(
+            *(np.split(array, ends) for array in (self.shares, self.means, self.factors, self.dofs)),
+            strict=True,
+        )
+        return [Proposal(shares / shares.sum(), *rest) for shares, *rest in parts]
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        chosen = rng.choice(len(self.shares), count, p=self.shares)
+        z = rng.standard_normal((count, self.means.shape[1]))
+        z *= np.sqrt(self.dofs[chosen] / rng.chisquare(self.dofs[chosen]))[:, None]
+        return self.means[chosen] + np.matvec(self.factors[chosen], z)
+
+    def typical(self, count: int, rng: np.random.Generator) -> Array:
+        """Draws without the farthest fifth, which is there only for safety."""
+        theta = self.draw(5 * count, rng)
+        return rng.permutation(theta[np.argsort(self.log_density(theta))[count:]])[:count]
+
+    def log_parts(self, theta: Array) -> Array:
+        """(component, draw)"""
+        size, dofs = theta.shape[1], self.dofs[:, None]
+        z = (theta - self.means[:, None]) @ np.linalg.inv(self.factors).mT
+        constants = gammaln((dofs + size) / 2) - gammaln(dofs / 2) - size * np.log(dofs * np.pi) / 2
+        heights = np.log(self.shares) - np.linalg.slogdet(self.factors)[1]
+        return heights[:, None] + constants - (dofs + size) / 2 * np.log1p(np.vecdot(z, z) / dofs)
+
+    def log_density(self, theta: Array) -> Array:
+        return np.logaddexp.reduce(self.log_parts(theta), axis=0)
+
+    def whiten(self, theta: Array) -> Array:
+        return np.linalg.solve(self.factors[-1], (theta - self.means[-1]).T).T
+
+    def refitted(self, theta: Array, weights: Array, rng: np.random.Generator) -> "Proposal":
+        """Each mode is fitted to its own share of the draws, if that is enough."""
+        if len(modes := self.modes) == 1:
+            return self._by_em(theta, weights, rng)
+        owned = softmax([mode.log_density(theta) for mode in modes], axis=0) * weights
+        modes = [
+            mode._by_em(theta, own, rng) if effective_size(own) > 3 * theta.shape[1] + 6 else mode
+            for mode, own in zip(modes, owned, strict=True)
+        ]
+        return Proposal.joined(modes, owned.sum(axis=1) + 0.02 * weights.sum())
+
+    def _by_em(self, theta: Array, weights: Array, rng: np.random.Generator) -> "Proposal":
+        """By weighted EM, with as many components as the effective number of draws can pay for."""
+        size, effective = theta.shape[1], effective_size(weights)
+        theta, weights = (array[weights > 1e-3 * weights.mean()] for array in (theta, weights))
+        weights = weights / weights.sum()
+        mean, factor = _moments(theta, weights, effective, self.factors[-1])
+        count = int(
+            np.clip(effective // (2 * (size + 1) * (size + 2)), 1, min(2 + 2 * size, _MOST_COMPONENTS))
+        )
+        means, factors, shares = mean[None], factor[None], np.ones(1)
+        if count > 1:
+            means = theta[rng.choice(len(theta), count, replace=False, p=weights)]
+            factors, shares = np.stack([factor / 2] * count), np.ones(count) / count
+            for _ in range(12):
+                parts = Proposal(shares, means, factors, np.full(count, 100.0)).log_parts(theta)
+                owned = softmax(parts, axis=0) * weights + 1e-300
+                shares = owned.sum(axis=1)
+                fits = [
+                    _moments(theta, own / share, effective * share, factor)
+                    for own, share in zip(owned, shares, strict=True)
+                ]
+                means, factors = map(np.stack, zip(*fits, strict=True))
+        # A scale's posterior can have a long tail along its own axis alone, which no round shape covers.
+        axes = factor / np.linalg.norm(factor, axis=1, keepdims=True)
+        long = factor + (_STRETCH - 1) * (axes @ factor.T)[:, :, None] * axes[:, None]
+        wide = (1 + 2 / np.sqrt(size)) * factor[None]
+        safe = np.append(np.full(size, _LONG_SHARE / size), _WIDE_SHARE)
+        return Proposal(
+            np.append(shares / shares.sum() * (1 - safe.sum()), safe),
+            np.vstack([means, np.tile(mean, (size + 1, 1))]),
+            np.concatenate([factors, long, wide]),
+            np.append(np.full(count + size, _DOF + size), _WIDE_DOF),
+        )
+
+
+def _moments(theta: Array, weights: Array, effective: float, guide: Array) -> tuple[Array, Array]:
+    """The mean and a factor of the covariance, shrunk towards the shape of `guide` when draws are few."""
+    mean, size = weights @ theta, theta.shape[1]
+    z = (theta - mean) @ np.linalg.inv(guide).T
+    covariance = z.T @ (weights[:, None] * z)
+    level = np.exp(
+        np.mean(np.log(np.linalg.eigvalsh(covariance).clip(0) + 1e-6 + 0.1 / (1 + effective) ** 2))
+    )
+    covariance = (effective * covariance + (size + 1) * level * np.eye(size)) / (effective + size)
+    return mean, guide @ np.linalg.cholesky(covariance)
+
+
+def _polished(
+    proposal: Proposal,
+    log_density: Callable[[Array, Proposal], Array],
+    pool: tuple[Array, Array, Array],
+    rng: np.random.Generator,
+) -> Proposal:
+    """A few hundred weights describe a skewed tail poorly, but as many heights describe it well."""
+    theta, heights, weights = pool
+    if effective_size(weights) > _FREE_DRAWS / 8 or len(proposal.modes) > 1:
+        return proposal
+    covariance = np.atleast_2d(np.cov(theta.T, aweights=weights))
+    steps = covariance / np.sqrt(covariance.diagonal())[:, None]
+    scan = weights @ theta + np.concatenate(_SCAN[:, None, None] * steps)
+    theta, heights = np.vstack([theta, scan]), np.append(heights, log_density(scan, proposal))
+    weights = np.pad(weights, (0, len(scan)))
+    for _ in range(2):
+        free = proposal.draw(_FREE_DRAWS, rng)
+        if (guessed := predicted(theta, heights, weights, free)) is None:
+            break
+        proposal = proposal.refitted(free, capped(softmax(guessed - proposal.log_density(free))), rng)
+    return proposal
+
+
+def capped(weights: Array) -> Array:
+    """With the few largest cut down, so that no fit rests on them."""
+    return np.minimum(weights, np.sort(weights)[-int(np.sqrt(len(weights)) / 4)])
+
+
+def effective_size(weights: Array) -> float:
+    return float(np.nan_to_num(weights.sum() ** 2 / (weights @ weights)))
+
+
+def adapt(
+    log_density: Callable[[Array, Proposal], Array],
+    start: Proposal,
+    count: int,
+    has_budget: Callable[[], bool],
+    rng: np.random.Generator,
+) -> tuple[Proposal, bool]:
+    """Temper from `start` until enough draws describe the density itself, and say if that was reached.
+
+    Every round's draws are kept, and weighted as draws from the mixture of all rounds' proposals.
+    """
+    size = start.means.shape[1]
+    needed, enough = max(3 * size + 6, count / 6), max(8 * size + 16, count / 2)
+    proposals, theta, heights, log_mixture = [start], np.empty((0, size)), np.empty(0), np.empty(0)
+    progress: list[tuple[float, float]] = []
+    while len(proposals) <= _MOST_ROUNDS and (has_budget() or len(proposals) == 1):
+        fresh = proposals[-1].draw(count, rng)
+        log_mixture = np.concatenate(
+            [
+                np.logaddexp(log_mixture, proposals[-1].log_density(theta)),
+                np.logaddexp.reduce([proposal.log_density(fresh) for proposal in proposals], axis=0),
+            ]
+        )
+        theta, heights = np.vstack([theta, fresh]), np.append(heights, log_density(fresh, proposals[-1]))
+        if not np.isfinite(heights).any():
+            break
+        base = start.log_density(theta)
+        for power in _POWERS:
+            weights = softmax(power * (heights - heights.max()) + (1 - power) * base - log_mixture)
+            if effective_size(weights) >= needed:
+                break
+        proposals.append(proposals[-1].refitted(theta, weights, rng))
+        if power == 1 and effective_size(weights) >= enough:
+            return _polished(proposals[-1], log_density, (theta, heights, weights), rng), True
+        progress.append((power, heights.max()))
+        if len(progress) > _PATIENCE and np.all(np.subtract(progress[-1], progress[-_PATIENCE]) <= (0, 1)):
+            break
+    return proposals[-1], False

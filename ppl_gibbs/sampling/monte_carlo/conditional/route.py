@@ -1,0 +1,247 @@
+"""Importance sampling of θ, with an unbiased estimate of the integral over x at each draw."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.special import expit, softmax
+
+from ppl_gibbs.support.arrays import Array
+
+from ..replicates import CHAINS, summarise
+from ..smc import systematic
+from ..verdict import LIMITS, Findings
+from .fit import Fit
+from .inner import Inner, Setting, log_mean, retrace
+from .marginal import Marginal
+from .proposal import Proposal, capped, effective_size
+
+_MOST_KEPT_NUMBERS = 4e6
+_WITNESSES = 32
+_WITNESS_MOVES = 9
+
+
+class Draws(NamedTuple):
+    """By draw of θ."""
+
+    theta: Array
+    log_weights: Array
+    likelihoods: Array
+    leads: Array
+    """How far the best chain's log weight lies above the median; NaN if no chain found any density."""
+    has_lost_chains: Array
+    is_faithful: Array
+
+
+@dataclass
+class ConditionalLevel:
+    marginal: Marginal
+    proposal: Proposal
+    setting: Setting
+    is_located: bool
+    replicates: int
+    rng: np.random.Generator
+
+    def __post_init__(self) -> None:
+        self._parts: list[Draws] = []
+        self._kept: list[Array] = []
+        self._reach = np.full(1, -np.inf)
+        self.seconds = 0.0
+
+    def _run(self, count: int, rng: np.random.Generator) -> Iterator[tuple[Draws, Array]]:
+        """Batches of weighted draws, each with one x for each θ."""
+        marginal, proposal = self.marginal, self.proposal
+
+        def pooled(theta: Array, inner: Inner, rng: np.random.Generator) -> tuple[Draws, Array]:
+            shares = np.nan_to_num(softmax(inner.log_weights, axis=1))
+            likelihoods = np.sum(np.where(shares > 0, shares * inner.likelihoods, 0), axis=1)
+            log_weights = log_mean(inner.log_weights) - proposal.log_density(theta)
+            chosen = np.argmax(inner.log_weights + rng.gumbel(size=shares.shape), axis=1)
+            leads = inner.log_weights.max(axis=1) - np.median(inner.log_weights, axis=1)
+            draws = Draws(
+                theta,
+                log_weights,
+                likelihoods,
+                leads,
+                np.isinf(inner.log_weights).any(axis=1),
+                inner.is_faithful[:, 0],
+            )
+            return draws, inner.x[np.arange(len(theta)), chosen]
+
+        return marginal.integrals(
+            proposal.draw(marginal.whole_batches(count), rng), self.setting, pooled, rng
+        )
+
+    def add(self, count: int) -> None:
+        effort = self.marginal.density.effort
+        before = effort.spent
+        for draws, x in self._run(count, self.rng):
+            self._parts.append(draws)
+            if len(self._kept) * x.size < _MOST_KEPT_NUMBERS:
+                self._kept.append(x)
+        self.seconds += effort.spent - before
+
+    def extend(self, factor: float) -> None:
+        self.add(int(self.size * (factor - 1)) + 1)
+
+    @property
+    def size(self) -> int:
+        return sum(len(part.theta) for part in self._parts)
+
+    def refitted(self) -> Proposal:
+        return self.proposal.refitted(self.all.theta, capped(softmax(self.all.log_weights)), self.rng)
+
+    @property
+    def all(self) -> Draws:
+        return Draws(*map(np.concatenate, zip(*self._parts, strict=True)))
+
+    @property
+    def _log_zs(self) -> Array:
+        return np.array([log_mean(part) for part in np.array_split(self.all.log_weights, self.replicates)])
+
+    @property
+    def summary(self) -> dict[str, float]:
+        draws = self.all
+        summary = {
+            name: float(value) for name, value in summarise(draws.log_weights, draws.likelihoods).items()
+        }
+        # However well the draws agree, they cannot rule out something rarer than one in their number.
+        return summary | {"se": float(np.hypot(summary["se"], 1 / self._chains))}
+
+    @property
+    def _chains(self) -> int:
+        return self.size * self.marginal.chains
+
+    def _doubted(self, draws: Draws) -> tuple[Array, Array]:
+        """Two shares of the posterior for each draw whose fit failed, or where one chain outweighs the rest.
+
+        One is their own. The other is what they would add if they weighed as much as the nearest sound draw.
+        """
+        is_dead = np.isnan(draws.leads)
+        # Without θ the chains are simply draws. Where x meets walls, a fit may have started behind one.
+        is_doubted = ((draws.leads > LIMITS.lead) & bool(draws.theta.size)) | (
+            is_dead & draws.has_lost_chains[~is_dead].any()
+        )
+        is_doubted |= ~draws.is_faithful
+        hoped, is_resolved = draws.log_weights.copy(), ~is_doubted & ~is_dead
+        if is_doubted.any() and is_resolved.any() and draws.theta.size:
+            places = self.proposal.whiten(draws.theta)
+            nearest = KDTree(places[is_resolved]).query(places[is_doubted], eps=1)[1]
+            hoped[is_doubted] = np.maximum(hoped[is_doubted], hoped[is_resolved][nearest])
+        total = np.logaddexp.reduce(hoped)
+        own = np.exp(draws.log_weights - total) * is_doubted
+        return own, np.exp(hoped - total) * is_doubted - own
+
+    @property
+    def has_failed_fits(self) -> bool:
+        """Whether they make up most of what is doubted. No annealing mends that."""
+        shares = np.add(*self._doubted(self.all))
+        return bool(shares @ ~self.all.is_faithful > shares.sum() / 2)
+
+    def hardest(self, count: int) -> Array:
+        """Posterior θ, drawn mostly from those at which the integral over x is least resolved."""
+        draws = self.all
+        shares = np.add(*self._doubted(draws)) + 0.002 * softmax(draws.log_weights)
+        return draws.theta[systematic(np.nan_to_num(shares, nan=1), count, self.rng)]
+
+    @property
+    def findings(self) -> Findings:
+        draws, split = self.all, self.marginal.density.split
+        missed = float(expit(self._reach - np.log(self._chains)).mean())
+        own, lacking = self._doubted(draws)
+        # A failed fit's own weight is no estimate at all.
+        unresolved = float(lacking.sum() + own @ ~draws.is_faithful)
+        inner, outer = split.names(split.inner), split.names(split.outer)
+        return Findings(
+            se=math.hypot(self.summary["se"], missed, unresolved),
+            spread=float(self._log_zs.std(ddof=1)),
+            missed=missed,
+            unresolved=unresolved,
+            dominated=float(own.sum()),
+            heaviest=float(softmax(draws.log_weights).max()),
+            tail=_tail_shape(draws.log_weights),
+            relative_variance=len(draws.theta) / (effective_size(softmax(draws.log_weights)) or 1) - 1,
+            is_unlocated=not self.is_located,
+            culprits={"": outer or inner, "unresolved": inner, "missed": inner},
+        )
+
+    @property
+    def diagnostics(self) -> dict[str, Any]:
+        split = self.marginal.density.split
+        inner = "Gaussian" if split.is_gaussian else "groups" if split.groups else "annealed"
+        return {
+            "route": f"conditional, {inner}",
+            "outer": ", ".join(split.names(split.outer)),
+            "modes": len(self.proposal.modes),
+            "stages": self.setting.turns,
+            "resamplings": 0.0,
+            "particles": self._chains // self.replicates,
+            "replicates": self._log_zs.tolist(),
+        }
+
+    def check(self, given: Array | None) -> None:
+        """Find the weight of a run that would end at posterior values: our own, moved on, and any given."""
+        marginal, split = self.marginal, self.marginal.density.split
+        log_z, reaches = self.summary["log_z"], []
+        if not np.isfinite(log_z):
+            return
+        own = (
+            []
+            if split.groups or split.is_gaussian
+            else [(self.draws(_WITNESSES, self.rng, rough=True)[0], _WITNESS_MOVES)]
+        )
+        for values, moves in own + ([] if given is None else [(given[:64], 0)]):
+            theta, x = split.parted(np.resize(values, (marginal.whole_batches(len(values)), values.shape[1])))
+            weigh = self._retracing(theta, x, moves)
+            reaches += list(marginal.fits(theta, weigh, self.rng))
+        if reaches:
+            self._reach = np.concatenate(reaches) - log_z
+
+    def _retracing(
+        self, theta: Array, x: Array, moves: int
+    ) -> Callable[[slice, Fit, np.random.Generator], Array]:
+        marginal, chains = self.marginal, self.marginal.density.chains
+
+        def weigh(rows: slice, fit: Fit, rng: np.random.Generator) -> Array:
+            at = theta[rows][: len(fit.mean)]
+            if marginal.density.split.groups:
+                log_weights = marginal.inner(at, fit, self.setting, rng).log_weights
+            else:
+                starts = np.repeat(x[rows], chains * len(at) // len(x[rows]), axis=0).reshape(
+                    len(at), chains, -1
+                )
+                log_weights = retrace(marginal.fitter, at, fit, starts, self.setting, moves, rng)
+            return np.ravel(log_weights - self.proposal.log_density(at)[:, None])
+
+        return weigh
+
+    def draws(self, count: int, rng: np.random.Generator, *, rough: bool = False) -> Array:
+        split = self.marginal.density.split
+        if rough:
+            x = np.concatenate(self._kept)
+            chosen = systematic(softmax(self.all.log_weights[: len(x)]), count, rng)
+            return split.joined(self.all.theta[chosen], x[chosen])[None]
+        return np.stack([self._chain(count, child) for child in rng.spawn(CHAINS)])
+
+    def _chain(self, count: int, rng: np.random.Generator) -> Array:
+        """Fresh weighted draws, in batches that each take over their share of the places."""
+        split, done = self.marginal.density.split, self.size
+        affordable = done * max(2.0 / self.seconds, 1) / CHAINS
+        wanted = 3 * count * done / effective_size(softmax(self.all.log_weights))
+        values, log_total = np.empty((count, split.layout.size)), -np.inf
+        for draws, x in self._run(int(min(wanted, affordable)), rng):
+            log_mass = np.logaddexp.reduce(draws.log_weights)
+            log_total = np.logaddexp(log_total, log_mass)
+            if len(places := np.flatnonzero(rng.random(count) < np.exp(log_mass - log_total))):
+                chosen = rng.permutation(systematic(softmax(draws.log_weights), len(places), rng))
+                values[places] = split.joined(draws.theta[chosen], x[chosen])
+        return values
+
+
+def _tail_shape(log_weights: Array) -> float:
+    """Hill's estimate, from as many of the largest weights as Pareto smoothing uses."""
+    largest = np.sort(log_weights)[-int(min(3 * np.sqrt(len(log_weights)), len(log_weights) / 5)) :]
+    return float(np.mean(largest[1:] - largest[0]))

@@ -1,0 +1,70 @@
+"""Compiled programs are kept by a target's structure, so that new data need no compilation."""
+
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cachetools
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ppl_gibbs.support.arrays import Array
+
+from ..target import Target
+
+# Keeping the programs of every structure would let memory grow.
+_kept: cachetools.LRUCache[Hashable, Any] = cachetools.LRUCache(48)
+_lock = threading.Lock()
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """For this thread alone, whatever the user's own code has chosen."""
+    with jax.enable_x64(True):
+        yield
+
+
+def kept[T](target: Target, purpose: Hashable, build: Callable[[], T]) -> T:
+    """`build` must not hold on to the target's data."""
+    if target.structure is None:
+        return build()
+    with _lock:
+        key = (target.structure, target.layout, purpose)
+        if key not in _kept:
+            _kept[key] = build()
+        return _kept[key]
+
+
+def total(terms: Any) -> Any:
+    return sum((jnp.sum(term) for term in jax.tree.leaves(terms)), jnp.zeros(()))
+
+
+def flattened(terms: Any) -> Any:
+    return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(term) for term in jax.tree.leaves(terms))])
+
+
+class Pointwise:
+    """The prior's, the constraint's and the likelihood's terms at one value."""
+
+    @double_precision()
+    def __init__(self, target: Target):
+        layout, self._data = target.layout, jax.device_put(list(target.data))
+
+        def build() -> Any:
+            function = target.log_terms
+            return jax.jit(lambda values, data: function(*layout.split(values), *data)[:3])
+
+        self._program = kept(target, "pointwise", build)
+
+    @double_precision()
+    def __call__(self, values: Array) -> list[Array]:
+        groups = map(jax.tree.leaves, self._program(values, self._data))
+        return [
+            np.concatenate([np.zeros(0), *(np.asarray(term).ravel() for term in group)]) for group in groups
+        ]
+
+    def totals(self, values: Array) -> Array:
+        """A row of the three sums for each row of values."""
+        return np.array([[terms.sum() for terms in self(row)] for row in values]).reshape(-1, 3)

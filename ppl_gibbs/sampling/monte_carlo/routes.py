@@ -1,0 +1,114 @@
+"""The order in which routes are tried on a target, and what they share."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+
+import numpy as np
+
+from ppl_gibbs.errors import ModelError
+from ppl_gibbs.support.arrays import Array
+
+from ..target import Target
+from .conditional.density import ConditionalDensity
+from .conditional.levels import Conditional
+from .conditional.route import ConditionalLevel
+from .conditional.split import Split, find_splits
+from .cost import Cost
+from .density import LIKELIHOOD, MOST_DENSE, Density
+from .effort import Effort
+from .joint import Joint
+from .loop import Level
+from .programs import Pointwise
+from .survey import WHOLE_PRIOR, Prior, Survey, blind_route, prior_route, take_survey
+
+MOST_JOINT = 20_000
+MOST_DENSE_ON_REQUEST = 6000
+# A small model's many scales are better sampled with gradients, as the joint routes do.
+_SMALL_MODEL, _MANY_SCALES = 100, 16
+
+
+class Routes:
+    def __init__(self, target: Target, rng: np.random.Generator, effort: Effort, route: str = "auto"):
+        """The `route` "joint" passes over the conditional one; the others are those of `Joint.levels`."""
+        self.target, self.effort, self.route, self._rng = target, effort, route, rng
+        self.size = target.layout.size
+        self.is_dense = self.size <= (MOST_DENSE if route == "auto" else MOST_DENSE_ON_REQUEST)
+        with target.explaining_failures():
+            self.cost = Cost(target)
+        self.cheap_seconds = float(np.clip(self.size / 100, 0.02, 2.0))
+        """Start-up and adaptation take about this long, so as much again in sampling is cheap accuracy."""
+
+    @cached_property
+    def prior(self) -> Prior:
+        return Prior(self.target, self.cost.gradient, self._rng)
+
+    @cached_property
+    def density(self) -> Density:
+        density = Density(self.target, self.cost, self.effort, is_dense=self.is_dense)
+        with self.target.explaining_failures(), density.compiling():
+            _ = self.prior
+        return density
+
+    def terms(self, values: Array) -> Array:
+        """The log prior, constraint and likelihood, from whichever program is compiled already."""
+        if "density" in vars(self) or not self.target.has_gradient:
+            return self.density.terms(values)
+        return Pointwise(self.target).totals(values)
+
+    def survey(self, weights: Array, hints: Array | None = None) -> Survey:
+        self.effort.activity = "searching for modes"
+        return take_survey(self.density, self.prior, weights, self._rng, hints)
+
+    @cached_property
+    def _prior_survey(self) -> Survey:
+        return self.survey(WHOLE_PRIOR)
+
+    def levels(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:
+        """The conditional route for each division of the latents, and then the joint routes."""
+        with self.target.explaining_failures():
+            splits = find_splits(self.target, weights, self._rng) if route == "auto" else []
+        draws = self.prior.rough_draws if splits else np.empty(0)
+        conditional = partial(
+            self._conditional, Conditional(draws, given, replicates, self._rng), weights, splits
+        )
+        late = [split for split in splits if split.sizes[0] > _MANY_SCALES and self.size <= _SMALL_MODEL]
+        sources: list[Callable[[], Iterator[Level]]] = [
+            *(partial(conditional, split) for split in splits if split not in late),
+            *[partial(self._joint, weights, route, given, replicates)] * (self.size <= MOST_JOINT),
+            *(partial(conditional, split) for split in late),
+        ]
+        has_tried = False
+        for source in sources:
+            if has_tried and self.effort.left < self.effort.limit / 4:
+                return
+            level = None
+            for level in source():
+                has_tried = True
+                yield level
+            # Where annealing given θ falls short, the joint routes fall shorter, and may not show it.
+            if isinstance(level, ConditionalLevel) and level.setting.turns > 1:
+                return
+        if not has_tried:
+            raise ModelError(
+                f"The model has {self.size:,} free parameters. The limit is {MOST_JOINT:,}, except on the "
+                "default route where all but a few are sparsely coupled and have one mode given those few."
+            )
+
+    def _conditional(
+        self, source: Conditional, weights: Array, splits: list[Split], split: Split
+    ) -> Iterator[Level]:
+        density = ConditionalDensity(self.target, split, weights, self.cost, self.effort)
+        has_groups = any(later.groups for later in splits[splits.index(split) + 1 :])
+        # Resampling suits long annealing better, unless a Gaussian prior with a random scale makes a funnel.
+        suits_joint = self.is_dense and not (split.outer and split.has_gaussian_prior)
+        return source.levels(density, has_alternative=has_groups or suits_joint)
+
+    def _joint(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:
+        survey, tempering = None, partial(blind_route, self.density, self.prior, weights)
+        if self.is_dense:
+            survey = self.survey(weights, given) if weights[LIKELIHOOD] else self._prior_survey
+            tempering = partial(
+                prior_route, survey, None if self.prior.exact else self._prior_survey, self._rng
+            )
+        joint = Joint(self.density, tempering, survey, replicates, self.cheap_seconds, self._rng)
+        return joint.levels(route, None if given is None else given[::4])
