@@ -17,11 +17,12 @@ import ppl_gibbs as pg
 from ppl_gibbs.sampling.monte_carlo.verdict import Findings, verdict
 
 ENDLESS = """
-import pymc as pm, ppl_gibbs as pg
+import signal, pymc as pm, ppl_gibbs as pg
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background shell hands it on ignored.
 with pm.Model() as model:
     x = pm.Normal("x", 0, pm.HalfNormal("tau"), shape=500)
     pm.Poisson("y", pm.math.exp(x), observed=[0, 1, 2, 5] * 125)
-pg.evidence(model, target_se=1e-6, max_seconds=600)
+pg.evidence(model, target_se=1e-6, max_seconds=60)
 """
 
 

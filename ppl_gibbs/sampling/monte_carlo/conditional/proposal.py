@@ -122,7 +122,7 @@ class Proposal:
         axes = factor / np.linalg.norm(factor, axis=1, keepdims=True)
         long = factor + (_STRETCH - 1) * (axes @ factor.T)[:, :, None] * axes[:, None]
         wide = (1 + 2 / np.sqrt(size)) * factor[None]
-        safe = np.append(np.full(size, _LONG_SHARE / size), _WIDE_SHARE)
+        safe = np.append(np.full(size, _LONG_SHARE / max(size, 4)), _WIDE_SHARE)
         return Proposal(
             np.append(shares / shares.sum() * (1 - safe.sum()), safe),
             np.vstack([means, np.tile(mean, (size + 1, 1))]),
