@@ -1,6 +1,7 @@
 """Do the error bars hold? Run the estimator at its defaults, many times, on models with exact answers."""
 
 import argparse
+import math
 import time
 
 import generated
@@ -20,18 +21,17 @@ def one_model(name, seeds):
     for seed in seeds:
         case = fixed or generated.generate(seed, {name: FAMILIES[name]})
         start = time.perf_counter()
-        result = pg.evidence(case.model, seed=seed, **case.options)
-        error, seconds = result.log_evidence - case.log_evidence, time.perf_counter() - start
-        rows.append(
-            {
-                "model": name,
-                "error": error,
+        try:
+            result = pg.evidence(case.model, seed=seed, **case.options)
+            row = {
+                "error": result.log_evidence - case.log_evidence,
                 "se": result.se,
                 "reliable": result.reliable,
-                "seconds": seconds,
-                "seed": seed,
             }
-        )
+        except pg.ModelError as refusal:
+            print(f"{name}, seed {seed}: {refusal}")
+            row = {"error": math.nan, "se": math.nan, "reliable": False}
+        rows.append({"model": name, "seed": seed, **row, "seconds": time.perf_counter() - start})
     return rows
 
 

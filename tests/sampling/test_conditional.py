@@ -122,6 +122,15 @@ def test_a_long_walk_written_by_its_steps():
     assert_right(pg.evidence(model), zoo.integrate(filtered, -4, -1, 101), most_se=0.03)
 
 
+def test_a_walk_whose_steps_are_a_walk():
+    y, sums = np.sin(np.arange(60) / 9), np.tri(60) @ np.tri(60)
+    with pm.Model() as model:
+        slopes = pm.GaussianRandomWalk("slopes", sigma=0.1, init_dist=pm.Normal.dist(0, 0.1), shape=60)
+        pm.Normal("y", pt.cumsum(slopes), 1, observed=y)
+    truth = stats.multivariate_normal.logpdf(y, cov=0.01 * sums @ sums.T + np.eye(60))
+    assert_right(pg.evidence(model), truth, most_se=0.01)
+
+
 def test_a_scale_too_small_for_one_factor_takes_another_division():
     y = np.random.default_rng(1).normal(3, 1, 100)
     with pm.Model() as model:

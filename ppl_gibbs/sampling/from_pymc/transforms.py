@@ -104,7 +104,6 @@ class Accumulated(Transform):
     """Running sums along an axis, which preserve volume."""
 
     name = "accumulated"
-    ndim_supp = 0
 
     def __init__(self, axis: int, times: int):
         self._axis, self._times = axis, times
@@ -121,7 +120,7 @@ class Accumulated(Transform):
         return value
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return pt.zeros_like(value)
+        return pt.zeros(())  # One number suits a distribution of any number of axes.
 
 
 class _Circle(Interval):

@@ -22,12 +22,19 @@ _EXCESS, _DEPTH = 3.0, 10.0
 
 
 def with_further_modes(
-    marginal: Marginal, proposal: Proposal, prior_draws: Array, seconds: float, rng: np.random.Generator
+    marginal: Marginal,
+    proposal: Proposal,
+    prior_draws: Array,
+    given: Array | None,
+    seconds: float,
+    rng: np.random.Generator,
 ) -> tuple[Proposal, bool]:
     """A proposal for every mode found, and whether all were fitted. `seconds` is the work for climbs."""
     split, effort, best = marginal.density.split, marginal.density.effort, marginal.memory.theta[0]
     size, before = len(best), effort.spent
     points = np.vstack([best, _mirrored(split.layout.only(split.outer), best, rng)])
+    if given is not None:
+        points = np.vstack([points, split.parted(given[::8])[0]])
     heights = marginal.laplace(points, rng)
     each = (effort.spent - before) / marginal.whole_batches(len(points))
     peak, typical = heights[0], heights[0] - proposal.log_density(points[:1])[0]

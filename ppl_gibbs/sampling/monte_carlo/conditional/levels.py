@@ -63,7 +63,7 @@ class Conditional:
             return
         if split.outer and is_located:
             seconds = max((2 * half - effort.left) / 4, _SEARCH_SECONDS * (split.sizes[0] > 2))
-            proposal, is_complete = with_further_modes(marginal, proposal, theta, seconds, rng)
+            proposal, is_complete = with_further_modes(marginal, proposal, theta, self.given, seconds, rng)
             if not is_complete:
                 return
         effort.activity = f"tuning the integral over {', '.join(split.names(split.inner))}"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import expit, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from ppl_gibbs.support.arrays import Array
 
@@ -20,6 +20,7 @@ from .marginal import Marginal
 from .proposal import Proposal, capped, effective_size
 
 _MOST_KEPT_NUMBERS = 4e6
+_DRAWING_SECONDS = 8.0
 _WITNESSES = 32
 _WITNESS_MOVES = 9
 
@@ -188,12 +189,10 @@ class ConditionalLevel:
         log_z, reaches = self.summary["log_z"], []
         if not np.isfinite(log_z):
             return
-        own = (
-            []
-            if split.groups or split.is_gaussian
-            else [(self.draws(_WITNESSES, self.rng, rough=True)[0], _WITNESS_MOVES)]
-        )
-        for values, moves in own + ([] if given is None else [(given[:64], 0)]):
+        witnesses = [] if given is None else [(given[::8], 0)]
+        if not split.groups and not split.is_gaussian:
+            witnesses.append((self.draws(_WITNESSES, self.rng, rough=True)[0], _WITNESS_MOVES))
+        for values, moves in witnesses:
             theta, x = split.parted(np.resize(values, (marginal.whole_batches(len(values)), values.shape[1])))
             weigh = self._retracing(theta, x, moves)
             reaches += list(marginal.fits(theta, weigh, self.rng))
@@ -228,16 +227,23 @@ class ConditionalLevel:
 
     def _chain(self, count: int, rng: np.random.Generator) -> Array:
         """Fresh weighted draws, in batches that each take over their share of the places."""
-        split, done = self.marginal.density.split, self.size
-        affordable = done * max(2.0 / self.seconds, 1) / CHAINS
-        wanted = 3 * count * done / effective_size(softmax(self.all.log_weights))
+        marginal, split = self.marginal, self.marginal.density.split
+        affordable = self.size * max(_DRAWING_SECONDS / self.seconds, 1) / CHAINS
+        # Chains at one θ are separate draws of x, though not of θ.
+        useful = effective_size(softmax(self.all.log_weights)) * (1 if split.outer else marginal.chains)
+        theta = self.proposal.draw(
+            marginal.whole_batches(min(3 * count * self.size / useful, affordable)), rng
+        )
         values, log_total = np.empty((count, split.layout.size)), -np.inf
-        for draws, x in self._run(int(min(wanted, affordable)), rng):
-            log_mass = np.logaddexp.reduce(draws.log_weights)
-            log_total = np.logaddexp(log_total, log_mass)
+        for at, inner in marginal.integrals(
+            theta, self.setting, lambda at, inner, _: (at, inner), rng.spawn(1)[0]
+        ):
+            log_weights = inner.log_weights - self.proposal.log_density(at)[:, None]
+            log_total = np.logaddexp(log_total, log_mass := logsumexp(log_weights))
             if len(places := np.flatnonzero(rng.random(count) < np.exp(log_mass - log_total))):
-                chosen = rng.permutation(systematic(softmax(draws.log_weights), len(places), rng))
-                values[places] = split.joined(draws.theta[chosen], x[chosen])
+                chosen = rng.permutation(systematic(softmax(log_weights).ravel(), len(places), rng))
+                rows, chains = np.unravel_index(chosen, log_weights.shape)
+                values[places] = split.joined(at[rows], inner.x[rows, chains])
         return values
 
 
