@@ -9,24 +9,20 @@ from scipy.special import gammaln, softmax
 from ppl_gibbs.support.arrays import Array
 
 from ..charts import Diagonal
-from .surrogate import predicted
 
 _DOF = 6.0
 _WIDE_DOF = 3.0
 _WIDE_SHARE = 0.05
-_LONG_SHARE, _STRETCH = 0.2, 4.0
+_TAIL_SHARE, _OUTERMOST, _WIDER = 0.25, 0.03, 1.3
 _MOST_COMPONENTS = 24
 _MOST_ROUNDS = 60
 _PATIENCE = 8
-_FREE_DRAWS = 4000
-# In standard deviations along each coordinate.
-_SCAN = np.array([-12, -7, -4.5, -3, 3, 4.5, 7, 12])
 _POWERS = np.geomspace(1, 1e-15, 151)
 
 
 @dataclass(frozen=True)
 class Proposal:
-    """For each mode some components, and then a wide one with heavier tails, which bounds the weights."""
+    """For each mode: components for its body, two for the tails of each coordinate, and a wide one."""
 
     shares: Array
     means: Array
@@ -118,17 +114,33 @@ class Proposal:
                     for own, share in zip(owned, shares, strict=True)
                 ]
                 means, factors = map(np.stack, zip(*fits, strict=True))
-        # A scale's posterior can have a long tail along its own axis alone, which no round shape covers.
-        axes = factor / np.linalg.norm(factor, axis=1, keepdims=True)
-        long = factor + (_STRETCH - 1) * (axes @ factor.T)[:, :, None] * axes[:, None]
+        centres, tails = _tails(theta, weights, effective, factor)
         wide = (1 + 2 / np.sqrt(size)) * factor[None]
-        safe = np.append(np.full(size, _LONG_SHARE / max(size, 4)), _WIDE_SHARE)
+        safe = np.append(np.full(len(tails), _TAIL_SHARE / 2 / max(size, 4)), _WIDE_SHARE)
         return Proposal(
             np.append(shares / shares.sum() * (1 - safe.sum()), safe),
-            np.vstack([means, np.tile(mean, (size + 1, 1))]),
-            np.concatenate([factors, long, wide]),
-            np.append(np.full(count + size, _DOF + size), _WIDE_DOF),
+            np.vstack([means, centres, mean]),
+            np.concatenate([factors, tails, wide]),
+            np.append(np.full(count + len(tails), _DOF + size), _WIDE_DOF),
         )
+
+
+def _tails(theta: Array, weights: Array, effective: float, factor: Array) -> tuple[Array, Array]:
+    """Means and factors that carry the outermost draws onward, at both ends of each coordinate.
+
+    Where a scale ceases to matter, the posterior runs on along that axis alone, however it bent before.
+    """
+    size, means, factors = theta.shape[1], [], []
+    share = min(max(_OUTERMOST, 2 * (size + 2) / effective), 0.5)
+    for axis, sd in enumerate(np.linalg.norm(factor, axis=1)):
+        onward = np.eye(size)[axis] * np.clip(1.0, 2 * sd, 8 * sd)
+        for side in (-1, 1):
+            order = np.argsort(-side * theta[:, axis])
+            order = order[: np.searchsorted(np.cumsum(weights[order]), share) + 1]
+            mean, local = _moments(theta[order], weights[order] / weights[order].sum(), share * effective, factor)
+            means.append(mean + side * onward / 2)
+            factors.append(np.linalg.qr(np.vstack([_WIDER * local.T, onward]), "r").T)
+    return np.array(means), np.array(factors)
 
 
 def _moments(theta: Array, weights: Array, effective: float, guide: Array) -> tuple[Array, Array]:
@@ -141,29 +153,6 @@ def _moments(theta: Array, weights: Array, effective: float, guide: Array) -> tu
     )
     covariance = (effective * covariance + (size + 1) * level * np.eye(size)) / (effective + size)
     return mean, guide @ np.linalg.cholesky(covariance)
-
-
-def _polished(
-    proposal: Proposal,
-    log_density: Callable[[Array, Proposal], Array],
-    pool: tuple[Array, Array, Array],
-    rng: np.random.Generator,
-) -> Proposal:
-    """A few hundred weights describe a skewed tail poorly, but as many heights describe it well."""
-    theta, heights, weights = pool
-    if effective_size(weights) > _FREE_DRAWS / 8 or len(proposal.modes) > 1:
-        return proposal
-    covariance = np.atleast_2d(np.cov(theta.T, aweights=weights))
-    steps = covariance / np.sqrt(covariance.diagonal())[:, None]
-    scan = weights @ theta + np.concatenate(_SCAN[:, None, None] * steps)
-    theta, heights = np.vstack([theta, scan]), np.append(heights, log_density(scan, proposal))
-    weights = np.pad(weights, (0, len(scan)))
-    for _ in range(2):
-        free = proposal.draw(_FREE_DRAWS, rng)
-        if (guessed := predicted(theta, heights, weights, free)) is None:
-            break
-        proposal = proposal.refitted(free, capped(softmax(guessed - proposal.log_density(free))), rng)
-    return proposal
 
 
 def capped(weights: Array) -> Array:
@@ -208,7 +197,7 @@ def adapt(
                 break
         proposals.append(proposals[-1].refitted(theta, weights, rng))
         if power == 1 and effective_size(weights) >= enough:
-            return _polished(proposals[-1], log_density, (theta, heights, weights), rng), True
+            return proposals[-1], True
         progress.append((power, heights.max()))
         if len(progress) > _PATIENCE and np.all(np.subtract(progress[-1], progress[-_PATIENCE]) <= (0, 1)):
             break

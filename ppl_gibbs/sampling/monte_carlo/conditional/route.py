@@ -21,6 +21,7 @@ from .proposal import Proposal, capped, effective_size
 
 _MOST_KEPT_NUMBERS = 4e6
 _DRAWING_SECONDS = 8.0
+_DRAWS_TO_REFIT = 60
 _WITNESSES = 32
 _WITNESS_MOVES = 9
 
@@ -86,6 +87,10 @@ class ConditionalLevel:
         self.seconds += effort.spent - before
 
     def extend(self, factor: float) -> None:
+        """Every draw keeps the weight of the proposal that made it, so a refit in between adds no bias."""
+        size = self.marginal.density.split.sizes[0]
+        if size and effective_size(softmax(self.all.log_weights)) > _DRAWS_TO_REFIT * (size + 1):
+            self.proposal = self.refitted()
         self.add(int(self.size * (factor - 1)) + 1)
 
     @property
