@@ -12,7 +12,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import expit
 
 from ppl_gibbs.support.arrays import Array
 
@@ -20,7 +19,7 @@ from ..target import Layout
 from .charts import Gaussian, Mixture
 from .density import Density
 from .modes import Modes
-from .replicates import Replicates
+from .replicates import Replicates, out_of_reach
 from .smc import Plan, Route, pilot, settle
 from .survey import Survey, fitted_plans
 from .verdict import LIMITS, Findings
@@ -50,7 +49,7 @@ class JointLevel:
     @property
     def findings(self) -> Findings:
         runs = self.replicates
-        missed = float(expit(self.reach - np.log(runs.particles * len(runs.parts))).mean())
+        missed = float(out_of_reach(self.reach, runs.particles * len(runs.parts)).mean())
         is_complete = all(plan.complete for plan in runs.plans)
         spread = float(runs.log_zs.std(ddof=1)) if is_complete else math.inf
         return Findings(math.hypot(self.summary["se"], missed), spread, missed, **self.facts)
@@ -192,7 +191,7 @@ class Joint:
         assert runs.mixture
         fit = runs.mixture.merged()
         distances = ((points - fit.mean) / np.linalg.norm(fit.basis, axis=1)) ** 2
-        beyond = expit(level.reach - np.log(runs.particles * len(runs.parts))) + 1e-300
+        beyond = out_of_reach(level.reach, runs.particles * len(runs.parts)) + 1e-300
         level.facts["culprits"]["missed"] = _largest(self._density.layout, beyond @ distances)
 
     def _from_prior(self, *, is_compulsory: bool) -> Iterator[JointLevel]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import expit, logsumexp, softmax
 
 from ppl_gibbs.support.arrays import Array, widening
 
@@ -26,6 +26,11 @@ CHAINS = 4
 def _standard_error(influences: Array) -> Array:
     """Of a mean over replicates (rows)."""
     return influences.std(axis=0, ddof=1) / np.sqrt(len(influences)) * widening(len(influences))
+
+
+def out_of_reach(reach: Array, particles: int) -> Array:
+    """For posterior points with these log weights relative to Z, the share that so many particles miss."""
+    return expit(reach - np.log(particles))
 
 
 def summarise(log_z: Array, likelihood: Array, log_start: Array | float = 0.0) -> dict[str, Array]:

@@ -137,7 +137,9 @@ def _tails(theta: Array, weights: Array, effective: float, factor: Array) -> tup
         for side in (-1, 1):
             order = np.argsort(-side * theta[:, axis])
             order = order[: np.searchsorted(np.cumsum(weights[order]), share) + 1]
-            mean, local = _moments(theta[order], weights[order] / weights[order].sum(), share * effective, factor)
+            mean, local = _moments(
+                theta[order], weights[order] / weights[order].sum(), share * effective, factor
+            )
             means.append(mean + side * onward / 2)
             factors.append(np.linalg.qr(np.vstack([_WIDER * local.T, onward]), "r").T)
     return np.array(means), np.array(factors)

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import expit, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from ppl_gibbs.support.arrays import Array
 
-from ..replicates import CHAINS, summarise
+from ..replicates import CHAINS, out_of_reach, summarise
 from ..smc import systematic
 from ..verdict import LIMITS, Findings
 from .fit import Fit
@@ -156,7 +156,7 @@ class ConditionalLevel:
     @property
     def findings(self) -> Findings:
         draws, split = self.all, self.marginal.density.split
-        missed = float(expit(self._reach - np.log(self._chains)).mean())
+        missed = float(out_of_reach(self._reach, self._chains).mean())
         own, lacking = self._doubted(draws)
         # A failed fit's own weight is no estimate at all.
         unresolved = float(lacking.sum() + own @ ~draws.is_faithful)
