@@ -11,8 +11,9 @@ import zoo
 import ppl_gibbs as pg
 from ppl_gibbs.jobs.runner import Job
 
-FAMILIES = generated.DEVELOPMENT | generated.HELD_OUT
-SETS = {"zoo": zoo.ALL, "development": generated.DEVELOPMENT, "held-out": generated.HELD_OUT}
+DEVELOPMENT = generated.DEVELOPMENT | generated.FURTHER
+FAMILIES = DEVELOPMENT | generated.HELD_OUT
+SETS = {"zoo": zoo.ALL, "development": DEVELOPMENT, "held-out": generated.HELD_OUT}
 
 
 def one_model(name, seeds):

@@ -1,7 +1,7 @@
 """Models that nobody tuned to, each drawn from a seed together with its evidence, good to 0.002 nats.
 
-Work on the estimator with `DEVELOPMENT`; keep `HELD_OUT` for judging it. Run this file to see how far the
-truths move when every grid is made twice as fine.
+Work on the estimator with `DEVELOPMENT` and `FURTHER`; keep `HELD_OUT` for judging it. Run this file to see
+how far the truths move when every grid is made twice as fine.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import zoo
+from generated_further import FURTHER
 from generated_held_out import HELD_OUT
 from generated_parts import (
     Draft,
@@ -237,7 +238,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 50], metavar=("FIRST", "END"))
     parser.add_argument("--held-out", action="store_true")
     options = parser.parse_args()
-    families = HELD_OUT if options.held_out else DEVELOPMENT
+    families = HELD_OUT if options.held_out else DEVELOPMENT | FURTHER
     for seed in range(*options.seeds):
         name, size, _ = _outline(seed, families)
         start = time.process_time()

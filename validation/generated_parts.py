@@ -103,6 +103,15 @@ def persistence_prior(rng):
     return pick(rng, uniform(-1, 1), uniform(0, 1), named(pm.Beta, [5, 1.5], stats.beta(5, 1.5)))
 
 
+def concentration_prior(rng):
+    return pick(
+        rng,
+        named(pm.Exponential, [0.1], stats.expon(0, 10)),
+        named(pm.LogNormal, [2, 1.5], stats.lognorm(1.5, scale=np.exp(2))),
+        named(pm.Gamma, [2, 0.1], stats.gamma(2, scale=10)),
+    )
+
+
 @dataclass(frozen=True)
 class Response:
     """A likelihood for y given a linear predictor.

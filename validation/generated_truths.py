@@ -104,15 +104,28 @@ def gaussian_evidence(summarise, rows, intercept_sd, noise, scales, shapes=(), f
         log_det, unexplained, mean, precision = (np.asarray(part)[..., None] for part in summarise(*values))
         ratios = [ratio[..., None] for ratio in values[: len(scales)]]
         bounds = [np.log(prior.high / ratio) for prior, ratio in zip(scales, ratios, strict=True)]
-        best = 0.5 * np.log(unexplained / rows)
-        reach = (6 + 2 * fineness) / np.sqrt(rows)
-        high = functools.reduce(np.minimum, bounds, np.minimum(best + reach, np.log(noise.high)))
-        low = np.minimum(best, high) - reach
-        sd = np.exp(low + (high - low) * (nodes + 1) / 2)
-        terms = given(sd, log_det, unexplained, mean, precision) + noise.log_density(sd) + np.log(sd)
-        for prior, ratio in zip(scales, ratios, strict=True):
-            terms = terms + prior.log_density(ratio * sd) + np.log(sd)
-        return special.logsumexp(terms + np.log(weights * (high - low) / 2), axis=-1)
+        ceiling, reach = (
+            functools.reduce(np.minimum, bounds, np.log(noise.high)),
+            (6 + 2 * fineness) / rows**0.5,
+        )
+
+        def around(centre, nodes):
+            high = np.minimum(centre + reach, ceiling)
+            low = np.minimum(centre, high) - reach
+            log_sd = low + (high - low) * (nodes + 1) / 2
+            sd = np.exp(log_sd)
+            terms = given(sd, log_det, unexplained, mean, precision) + noise.log_density(sd) + log_sd
+            for prior, ratio in zip(scales, ratios, strict=True):
+                terms = terms + prior.log_density(ratio * sd) + log_sd
+            return log_sd, terms, (high - low) / 2
+
+        # A prior can pull the peak out of a window around the likelihood's, so the window follows it.
+        centre = 0.5 * np.log(unexplained / rows)
+        for _ in range(1 + fineness):
+            log_sd, terms, _ = around(centre, np.linspace(-0.9, 0.9, 9))
+            centre = np.take_along_axis(log_sd, terms.argmax(axis=-1, keepdims=True), axis=-1)
+        _, terms, half_width = around(centre, nodes)
+        return special.logsumexp(terms + np.log(weights * half_width), axis=-1)
 
     return integrate_priors(unknown_noise, [*[_AnyRatio] * len(scales), *shapes], fineness)
 

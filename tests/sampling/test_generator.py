@@ -1,5 +1,6 @@
 """The generated models' truths, at tiny sizes, against importance sampling of PyMC's own density."""
 
+import gc
 import itertools
 
 import generated
@@ -13,7 +14,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
 from scipy import integrate, special, stats
 
-FAMILIES = generated.DEVELOPMENT | generated.HELD_OUT
+FAMILIES = generated.DEVELOPMENT | generated.FURTHER | generated.HELD_OUT
 SEEDS = {
     "iid_groups": [17, 422],
     "regression": [17, 422],
@@ -28,21 +29,37 @@ SEEDS = {
     "proper_car": [42],
     "zero_sum_groups": [42],
     "p_spline": [40],
+    "crossed_effects": [9350],
+    "local_linear_trend": [4654],
+    "measurement_error": [25],
+    "robust_meta_analysis": [27, 10],
+    "group_variances": [14],
+    "dirichlet_multinomial": [6],
+    "random_slopes": [210],
 }
 """Their priors keep the scales from zero, as one Student-t proposal cannot cover a funnel."""
 
 
+@pytest.fixture(autouse=True)
+def quick_graphs():
+    """Building graphs otherwise spends much of its time on tracebacks and on collecting garbage."""
+    gc.disable()
+    with pytensor.config.change_flags(traceback__limit=0):
+        yield
+    gc.enable()
+
+
 def batched_log_density(model):
     """Uncompiled, as compiling would take longer than the sampling."""
-    mode = Mode("py", None)
-    with pytensor.config.change_flags(mode="FAST_COMPILE"):
-        start = model.initial_point()
     points, pieces, size = pt.matrix(), {}, 0
     for value in model.value_vars:
-        shape = start[value.name].shape
+        shape = value.type.shape
+        if None in shape:
+            with pytensor.config.change_flags(mode="FAST_COMPILE"):
+                shape = model.initial_point()[value.name].shape
         pieces[value] = points[:, size : size + np.prod(shape, dtype=int)].reshape((-1, *shape))
         size += np.prod(shape, dtype=int)
-    return pm.compile([points], vectorize_graph(model.logp(), pieces), mode=mode), size
+    return pm.compile([points], vectorize_graph(model.logp(), pieces), mode=Mode("py", None)), size
 
 
 def importance_sample(model, draws=10_000):
@@ -61,7 +78,7 @@ def importance_sample(model, draws=10_000):
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_spelling_has_the_stated_evidence(name):
-    # A family's two seeds are its two routes to the truth: quadrature and the Gaussian closed form.
+    # A family's two seeds are its two routes to the truth, such as quadrature and a closed form.
     for spelling, seed in zip(FAMILIES[name].spellings, itertools.cycle(SEEDS[name])):
         case = generated.generate(seed, {name: FAMILIES[name]}, spelling, size=4)
         estimate, se = importance_sample(case.model)
