@@ -105,6 +105,17 @@ class _Sparse(_Core):
         return vectors[:, self._places] @ self._unit * self.diagonal
 
 
+_NO_CORE = _Band(np.ones((0, 1)))
+
+
+def _inverse_factor(matrix: Array) -> Array | None:
+    triangle, failure = lapack.dpotrf(matrix, lower=1, clean=1)
+    if failure:
+        return None
+    inverse = lapack.dtrtri(triangle, lower=1)[0]
+    return inverse if np.isfinite(inverse).all() else None
+
+
 def _factorise(
     pattern: Pattern, is_diagonal: Array, entries: Array, cross: Array, corner: Array
 ) -> tuple[_Core, Array, Array, float]:
@@ -112,6 +123,9 @@ def _factorise(
 
     Any factor gives unbiased weights, so a matrix that is not positive definite is replaced by one that is.
     """
+    # Small dense matrices come by the thousand, and the general way would take most of their time.
+    if not entries.size and (inverse := _inverse_factor(corner)) is not None:
+        return _NO_CORE, cross, inverse, 0
     sizes, corner_sizes = (np.abs(part) + (part == 0) for part in (entries[is_diagonal], corner.diagonal()))
     entries = entries.copy()
     for damping in _DAMPINGS:
@@ -125,8 +139,7 @@ def _factorise(
         rows = core.solve(cross, "N")
         complement = corner - rows @ rows.T
         complement.flat[:: len(corner) + 1] += (1 + damping) * corner_sizes - corner.diagonal()
-        triangle, failure = lapack.dpotrf(complement, lower=1, clean=1)
-        if not failure and np.isfinite(inverse := lapack.dtrtri(triangle, lower=1)[0]).all():
+        if (inverse := _inverse_factor(complement)) is not None:
             return core, rows, inverse, damping
     return _Band(np.ones((len(pattern.core), 1))), np.zeros_like(cross), np.eye(len(corner)), np.inf
 

@@ -17,6 +17,7 @@ _STEPS_A_FACTOR = 4
 _DIFFERENCE = 1e-3
 _TRIAL_STEPS = 12
 _MOST_STEPS = 300
+_MOST_SHORTENINGS = 5
 _AVERAGING_SECONDS = 0.4
 
 
@@ -151,6 +152,17 @@ class Fitter:
                 break
         return Fit(x, factor, height, is_converged)
 
+    def _share_to_take(self, theta: Array, draws: Array, heights: Array, step: Array, slope: float) -> float:
+        """By the slopes at both ends of the step, once it is short enough for them to describe the density."""
+        length = 1.0
+        for _ in range(_MOST_SHORTENINGS):
+            reached, _, gradient = self.gradients(theta, draws + length * step)
+            if np.median(np.nan_to_num(reached - heights, nan=-np.inf)) > -length * slope:
+                end = finite(gradient).mean(axis=(0, 1)) @ step
+                return length * float(np.clip(np.nan_to_num(slope / (slope - min(end, 0))), 0.02, 1))
+            length /= 4
+        return 0.0
+
     def correction(self, theta: Array, x: Array, rng: np.random.Generator) -> Correction:
         """From the variational optimum at one θ, found by natural-gradient steps from its peak x.
 
@@ -170,7 +182,9 @@ class Fitter:
                 mirrored((density.batch, density.chains, density.size), rng)
             )
             heights, _, gradient = self.gradients(theta, draws)
-            bounds.append(np.median(heights + factor.log_volume[:, None]))
+            bounds.append(
+                np.nan if factor.is_damped.any() else np.median(heights + factor.log_volume[:, None])
+            )
             # Draws come in mirrored pairs, whose mean cancels what is linear in the Hessian.
             chosen = [chain + side for chain in range(pairs) for side in (0, density.chains // 2)]
             precision = precision.towards(
@@ -179,15 +193,15 @@ class Fitter:
             factor = self._factor(theta, mean, precision, rng)
             gradient = np.broadcast_to(finite(gradient).mean(axis=(0, 1)), (density.batch, 1, density.size))
             step = finite(factor.spread(factor.pull(gradient)))[0, 0]
-            # The slopes at both ends of the step show how much of it to take.
-            here, there = (
-                gradient[0, 0] @ step,
-                self.gradients(theta, draws + step)[2].mean(axis=(0, 1)) @ step,
+            mean = (
+                mean
+                + 3 * rate * self._share_to_take(theta, draws, heights, step, gradient[0, 0] @ step) * step
             )
-            mean = mean + 3 * rate * np.clip(np.nan_to_num(here / (here - min(there, 0))), 0.02, 1) * step
             if is_rising and not rates:
                 early, late = np.split(np.array(bounds[-_TRIAL_STEPS:]), 2)
                 is_rising = late.mean() > early.mean() + late.std() / 2 and len(bounds) < _MOST_STEPS
+                # An indefinite Hessian or an impossible draw shows that the optimum is still far away.
+                is_rising |= not np.isfinite(early + late).all() and len(bounds) < _MOST_STEPS / 4
                 count = int(np.clip(_AVERAGING_SECONDS / seconds, 32 / density.batch, _MOST_STEPS))
                 rates = [1 / 3] * _TRIAL_STEPS if is_rising else list(1 / np.arange(4, 8 + count))
         local = self._precision(theta, mean)

@@ -1,7 +1,7 @@
 """A mixture of Student-t distributions for θ, and its adaptation from the prior to the posterior."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import gammaln, softmax
@@ -9,14 +9,17 @@ from scipy.special import gammaln, softmax
 from ppl_gibbs.support.arrays import Array
 
 from ..charts import Diagonal
+from ..smc import systematic
 
 _DOF = 6.0
 _WIDE_DOF = 3.0
 _WIDE_SHARE = 0.05
 _TAIL_SHARE, _OUTERMOST, _WIDER = 0.25, 0.03, 1.3
 _MOST_COMPONENTS = 24
+_SHARE_STEPS = 5
 _MOST_ROUNDS = 60
 _PATIENCE = 8
+_PROBES_A_COMPONENT = 8
 _POWERS = np.geomspace(1, 1e-15, 151)
 
 
@@ -57,10 +60,14 @@ class Proposal:
         return [Proposal(shares / shares.sum(), *rest) for shares, *rest in parts]
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        chosen = rng.choice(len(self.shares), count, p=self.shares)
+        chosen = rng.permutation(systematic(self.shares, count, rng))
         z = rng.standard_normal((count, self.means.shape[1]))
         z *= np.sqrt(self.dofs[chosen] / rng.chisquare(self.dofs[chosen]))[:, None]
         return self.means[chosen] + np.matvec(self.factors[chosen], z)
+
+    def evened(self) -> "Proposal":
+        """With as many draws for each tail as for the body."""
+        return replace(self, shares=np.full(len(self.shares), 1 / len(self.shares)))
 
     def typical(self, count: int, rng: np.random.Generator) -> Array:
         """Draws without the farthest fifth, which is there only for safety."""
@@ -117,12 +124,18 @@ class Proposal:
         centres, tails = _tails(theta, weights, effective, factor)
         wide = (1 + 2 / np.sqrt(size)) * factor[None]
         safe = np.append(np.full(len(tails), _TAIL_SHARE / 2 / max(size, 4)), _WIDE_SHARE)
-        return Proposal(
+        fitted = Proposal(
             np.append(shares / shares.sum() * (1 - safe.sum()), safe),
             np.vstack([means, centres, mean]),
             np.concatenate([factors, tails, wide]),
             np.append(np.full(count + len(tails), _DOF + size), _WIDE_DOF),
         )
+        # A tail that holds more of the posterior than its usual share gets more of the draws.
+        parts, gains = softmax(fitted.log_parts(theta), axis=0), np.ones(len(fitted.shares))
+        for _ in range(_SHARE_STEPS):
+            gains *= parts @ (weights / (gains @ parts)) / fitted.shares
+        shares = np.maximum(gains * fitted.shares, np.append(1e-3 * fitted.shares[:count], safe))
+        return replace(fitted, shares=shares / shares.sum())
 
 
 def _tails(theta: Array, weights: Array, effective: float, factor: Array) -> tuple[Array, Array]:
@@ -175,12 +188,14 @@ def adapt(
 ) -> tuple[Proposal, bool]:
     """Temper from `start` until enough draws describe the density itself, and say if that was reached.
 
-    Every round's draws are kept, and weighted as draws from the mixture of all rounds' proposals.
+    Every round's draws are kept, and weighted as draws from the mixture of all rounds' proposals. The last
+    rounds probe the tails, since draws that have never been in one can seem to describe the density well.
     """
     size = start.means.shape[1]
     needed, enough = max(3 * size + 6, count / 6), max(8 * size + 16, count / 2)
     proposals, theta, heights, log_mixture = [start], np.empty((0, size)), np.empty(0), np.empty(0)
     progress: list[tuple[float, float]] = []
+    fitted, is_located, probes = start, False, 0
     while len(proposals) <= _MOST_ROUNDS and (has_budget() or len(proposals) == 1):
         fresh = proposals[-1].draw(count, rng)
         log_mixture = np.concatenate(
@@ -197,10 +212,15 @@ def adapt(
             weights = softmax(power * (heights - heights.max()) + (1 - power) * base - log_mixture)
             if effective_size(weights) >= needed:
                 break
-        proposals.append(proposals[-1].refitted(theta, weights, rng))
-        if power == 1 and effective_size(weights) >= enough:
-            return proposals[-1], True
+        fitted = fitted.refitted(theta, weights, rng)
+        probes += count * is_located
+        if is_located := bool(power == 1 and effective_size(weights) >= enough):
+            if probes >= _PROBES_A_COMPONENT * (2 * size + 2):
+                break
+            proposals.append(fitted.evened())
+            continue
+        proposals.append(fitted)
         progress.append((power, heights.max()))
         if len(progress) > _PATIENCE and np.all(np.subtract(progress[-1], progress[-_PATIENCE]) <= (0, 1)):
             break
-    return proposals[-1], False
+    return fitted, is_located

@@ -143,9 +143,9 @@ class ConditionalLevel:
 
     @property
     def has_failed_fits(self) -> bool:
-        """Whether they make up most of what is doubted. No annealing mends that."""
+        """Whether they make up most of what is doubted or missed. No annealing mends that."""
         shares = np.add(*self._doubted(self.all))
-        return bool(shares @ ~self.all.is_faithful > shares.sum() / 2)
+        return bool(shares @ ~self.all.is_faithful > (shares.sum() + self.findings.missed) / 2)
 
     def hardest(self, count: int) -> Array:
         """Posterior θ, drawn mostly from those at which the integral over x is least resolved."""
