@@ -1,4 +1,5 @@
 from .analytic import limits as limits
+from .analytic.approximation import Approximation as Approximation
 from .checks.study import validate as validate
 from .comparison.bayes_factors import compare as compare
 from .comparison.bayes_factors import prior_sensitivity as prior_sensitivity

@@ -59,7 +59,10 @@ def _(
 @app.command()
 def validate(
     what: Annotated[
-        str, Argument(metavar="[SUITE | STUDY.toml | MODEL.py]", help="Suites: default, likelihoods, paper.")
+        str,
+        Argument(
+            metavar="[SUITE | STUDY.toml | MODEL.py]", help="Suites: default, likelihoods, paper, samplers."
+        ),
     ] = "default",
     out: Out = DEFAULT_FOLDER,
     n: Annotated[int | None, Option(help="Observations.")] = None,
@@ -70,6 +73,9 @@ def validate(
     activation: Annotated[str | None, Option(help="quadratic, relu, sigmoid or tanh.")] = None,
     likelihood: Annotated[
         list[str] | None, Option(metavar="NAME|FILE.py", help="For the likelihoods suite; repeatable.")
+    ] = None,
+    method: Annotated[
+        list[str] | None, Option(metavar="NAME|FILE.py", help="For the samplers suite; repeatable.")
     ] = None,
     seed: Annotated[int | None, Option()] = None,
     settings: Settings = None,
@@ -87,6 +93,7 @@ def validate(
         "activation": activation,
         "widths": widths and _values(widths),
         "likelihoods": likelihood,
+        "methods": method,
         "potentials": _pairs(potential) or None,
     }
     chosen = _pairs(settings) | {key: value for key, value in given.items() if value is not None}

@@ -9,7 +9,6 @@ import ppl_gibbs as pg
 from ppl_gibbs.analytic.classical import ClassicalFit, classical_fit
 from ppl_gibbs.analytic.gibbs import GibbsPosterior
 from ppl_gibbs.comparison import sweeps
-from ppl_gibbs.errors import InputError
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.support.arrays import tails
 
@@ -20,6 +19,10 @@ class Regression(Problem):
     def exact(self, beta: float | None = None) -> GibbsPosterior:
         """The closed-form Gibbs posterior. β defaults to n."""
         return GibbsPosterior(self, beta)
+
+    def approximate(self, beta: float | None = None) -> "pg.Approximation":
+        """What `exact` gives, for any likelihood and priors, by expectation propagation."""
+        return pg.Approximation(self, beta)
 
     def evidence(self, beta: float | None = None, **options: Any) -> "pg.Evidence":
         """`pg.evidence(self.model(beta), **options)`."""
@@ -46,18 +49,20 @@ class Regression(Problem):
 
     sweep_widths = sweeps.over_widths
 
-    def sweep_ridge(self, ridges: ArrayLike, beta: float | None = None) -> pd.DataFrame:
-        """The closed forms for each λ, from one decomposition."""
-        return sweeps.exact_grid(self, "ridge", ridges, beta)
+    def sweep_ridge(
+        self, ridges: ArrayLike, beta: float | None = None, *, approximate: bool = False
+    ) -> pd.DataFrame:
+        """A row for each λ: the closed forms or, without them or on request, expectation propagation."""
+        return sweeps.over_grid(self, "ridge", ridges, beta, approximate)
 
-    def sweep_beta(self, betas: ArrayLike) -> pd.DataFrame:
-        """The closed forms for each β, from one decomposition."""
-        return sweeps.exact_grid(self, "beta", betas, None)
+    def sweep_beta(self, betas: ArrayLike, *, approximate: bool = False) -> pd.DataFrame:
+        """The same for each β."""
+        return sweeps.over_grid(self, "beta", betas, None, approximate)
 
     def predict(
         self,
         features: ArrayLike,
-        result: "pg.Evidence | None" = None,
+        result: "pg.Evidence | pg.Approximation | None" = None,
         *,
         level: float = 0.9,
         seed: int = 0,
@@ -75,12 +80,7 @@ class Regression(Problem):
         from ppl_gibbs.problem.prediction import Predictor  # The closed forms need no PyMC.
 
         design = self.design(self.checked_features(features))
-        for name in by_row.keys() & self.unknowns:
-            raise InputError(f"{name} has a prior, so it comes from the posterior and cannot be given here.")
-        fixed = {
-            name: None if name in self.by_row else value for name, value in self.fixed_parameters.items()
-        }
-        fixed = self.checked_parameters(fixed | by_row, len(design))
+        fixed = self.parameters_of_new_rows(by_row, len(design))
         result = result or self.evidence(seed=seed)
         predictor = Predictor.of(self, result.posterior["posterior"])
         if self.classes:

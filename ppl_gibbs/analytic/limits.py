@@ -14,6 +14,8 @@ from ppl_gibbs.problem.features import Moments
 from ppl_gibbs.support.arrays import Array
 
 from .free_energy import psi
+from .replica import bic_plus as bic_plus
+from .replica import from_moments as from_moments
 
 
 class Limit(NamedTuple):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from ppl_gibbs.report.record import Chains, Figure, Panel, Report, Section, Series, Table
+from ppl_gibbs.report.record import Chains, Figure, Panel, Report, Section, Series
 
 
 def errors_panel(title: str, names: Any, errors: Any, se: Any, unit: str = "sampled − exact (nats)") -> Panel:
@@ -24,6 +24,11 @@ def errors_row(run: dict[str, Any]) -> dict[str, Any]:
         "KL se": run["kl_se"],
         "stages": run["diagnostics"]["stages"],
     }
+
+
+def scores(estimates: dict[str, Any]) -> Any:
+    with np.errstate(all="ignore"):
+        return np.subtract(estimates["sampled"], estimates["exact"]) / estimates["se"]
 
 
 def scores_panel(title: str, scores: dict[str, Any]) -> Panel:
@@ -45,12 +50,31 @@ def chains_figure(run: dict[str, Any], which: str = "") -> Figure:
     )
 
 
-def faults_section(report: Report, where: str) -> Section:
-    rows = [
-        [check.name.removeprefix("planted: "), check.measured, check.expected, check.tolerance, check.detail]
-        for check in report.checks
-        if check.name.startswith("planted: ")
-    ]
-    text = f"A check that cannot fail proves nothing. {where}, and the ordinary checks were run unchanged."
-    table = Table(columns=["fault", "measured", "expected", "tolerance", "outcome"], rows=rows)
-    return Section.of("Planted faults", text, table)
+def margins_section(report: Report) -> Section:
+    series = [Series.guide([0, len(report.checks) + 1], 1.0, "the tolerance")]
+    kinds: dict[str, Any] = {
+        "passed": ("points", 0),
+        "did not pass": ("points", 1),
+        "planted fault": ("star", 3),
+    }
+    for label, (style, colour) in kinds.items():
+        points = [
+            (place, np.clip(check.share_of_tolerance, 1e-3, 1e4))
+            for place, check in enumerate(sorted(report.checks, key=lambda check: check.is_planted), start=1)
+            if label
+            == (
+                "planted fault"
+                if check.is_planted
+                else "passed"
+                if check.status == "pass"
+                else "did not pass"
+            )
+        ]
+        if points:
+            x, y = zip(*points, strict=True)
+            series.append(Series(label=label, x=x, y=y, style=style, colour=colour))
+    panel = Panel.of("", "check, in the order of the table", "deviation / tolerance", *series, yscale="log")
+    text = "A sound result lies below the line, and a fault that is caught lies above it."
+    return Section.of(
+        "Every check at a glance", text, Figure.of("margins", "Ratios are cut at 0.001 and 10,000.", panel)
+    )

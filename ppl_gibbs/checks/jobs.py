@@ -14,6 +14,8 @@ from ppl_gibbs.support.arrays import Array
 
 # With fewer, the standard error is so uncertain that a threshold at one in 50,000 becomes very loose.
 REPLICATES = 24
+NUDGE = 1e-3
+"""The relative step in β that shows how a check depends on it."""
 _MOST_SECONDS = 300
 _PATH_POINTS = 24
 _TRACE_DRAWS = 500
@@ -34,12 +36,18 @@ def as_record(result: Evidence) -> dict[str, Any]:
     return result.to_dict() | {"path": result.path.iloc[rows].to_dict("list")}
 
 
-def beside_exact(result: Evidence, exact: Any, error: float = 0) -> dict[str, Any]:
+def beside_exact(result: Evidence, exact: Any, nudged: Any, error: float = 0) -> dict[str, Any]:
+    """`nudged` is the exact answer at a β larger by `NUDGE`."""
     return as_record(result) | {
         "exact": exact.log_partition,
         "exact_kl": exact.kl,
         "exact_error": error,
+        "kl_slope": (nudged.kl - exact.kl) / NUDGE,
     }
+
+
+def analytic_record(result: Any) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in ("log_partition", "kl", "error", "reasons")}
 
 
 def nuts_record(run: Any, first_label: str, fit_label: str) -> dict[str, Any]:
@@ -61,15 +69,34 @@ def nuts_record(run: Any, first_label: str, fit_label: str) -> dict[str, Any]:
     }
 
 
-def moment_scores(draws: Array, mean: Array, variance: Array) -> dict[str, Array]:
-    """The errors of the means and variances of (chain, draw, quantity), in Monte Carlo errors."""
-    squares = (draws - mean) ** 2
+def moment_estimates(draws: Array, mean: Array, variance: Array, nudged: Any = None) -> dict[str, Any]:
+    """The means and variances of (chain, draw, quantity), for `Judge.worst`.
+
+    Means are in posterior standard deviations. Variances are logarithms, whose errors are nearly symmetric.
+    `nudged` holds both exact values at a larger β.
+    """
+    mean, variance = np.broadcast_arrays(mean, variance, draws[0, 0])[:2]
+    other_mean, other_variance = nudged or (mean, variance)
+    sd, squares = np.sqrt(variance), (draws - mean) ** 2
     sampled = squares.mean(axis=(0, 1))
     return {
-        "mean": (draws.mean(axis=(0, 1)) - mean) / mcse(draws),
-        # On the log scale, where a variance's error is nearly symmetric.
-        "variance": np.log(sampled / variance) * sampled / mcse(squares),
+        "mean": {
+            "sampled": draws.mean(axis=(0, 1)) / sd,
+            "exact": mean / sd,
+            "se": mcse(draws) / sd,
+            "slope": (other_mean - mean) / sd / NUDGE,
+        },
+        "variance": {
+            "sampled": np.log(sampled),
+            "exact": np.log(variance),
+            "se": mcse(squares) / sampled,
+            "slope": np.log(other_variance / variance) / NUDGE,
+        },
     }
+
+
+def joined(*estimates: dict[str, Any]) -> dict[str, Any]:
+    return {key: np.concatenate([part[key] for part in estimates]) for key in estimates[0]}
 
 
 def covariance_terms(n: int, ridge: float, activation: str, draws: int, seed: int) -> dict[str, Any]:

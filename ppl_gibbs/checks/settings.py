@@ -57,9 +57,19 @@ class LikelihoodSettings(Settings):
     simulations: int = Field(default=60, ge=40, le=100_000)
 
 
+class SamplerSettings(Settings):
+    n: int = Field(default=200, ge=4, le=2000)
+    widths: Annotated[list[Annotated[int, Field(ge=1, le=4000)]], BeforeValidator(_listed)] = Field(
+        default=[20, 100, 400], min_length=1, max_length=50
+    )
+    methods: Annotated[list[Any], BeforeValidator(_listed)] = []
+    """Built-in names, files with one function, or functions. Empty means every built-in one."""
+    runs: int = Field(default=3, ge=1, le=1000)
+
+
 class PaperSettings(_FeatureSettings):
     n: int = Field(default=200, ge=20, le=2000)
     widest: int = Field(default=1200, ge=40, le=20_000)
     teacher_width: Width = 400
     seeds: int = Field(default=30, ge=8, le=10_000)
-    classification_seeds: int = Field(default=3, ge=2, le=1000)
+    classification_seeds: int = Field(default=2, ge=1, le=1000)

@@ -17,20 +17,26 @@ from .closed_form import sections as closed_form_sections
 from .closed_form.suite import ClosedFormSuite, DefaultSuite
 from .likelihoods import sections as likelihood_sections
 from .likelihoods.suite import LikelihoodSuite
+from .own_data import sections as own_data_sections
+from .own_data.suite import OwnDataSuite
 from .paper import sections as paper_sections
 from .paper.suite import PaperSuite
-from .settings import DefaultSettings, LikelihoodSettings, PaperSettings, Settings
+from .samplers import sections as sampler_sections
+from .samplers.suite import SamplerSuite
+from .settings import DefaultSettings, LikelihoodSettings, PaperSettings, SamplerSettings, Settings
 from .suite import Suite
 
 SUITES: dict[str, tuple[Any, type[Settings]]] = {
     "default": (DefaultSuite, DefaultSettings),
     "likelihoods": (LikelihoodSuite, LikelihoodSettings),
     "paper": (PaperSuite, PaperSettings),
+    "samplers": (SamplerSuite, SamplerSettings),
 }
 _SECTIONS: dict[type, Any] = {
     **dict.fromkeys([ClosedFormSuite, DefaultSuite], closed_form_sections.show),
     LikelihoodSuite: likelihood_sections.show,
     PaperSuite: paper_sections.show,
+    SamplerSuite: sampler_sections.show,
     ModelSuite: model_sections.show,
 }
 
@@ -73,10 +79,9 @@ def _read_study(path: Path) -> dict[str, Any]:
         study = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeError) as error:
         raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
-    if isinstance(listed := study.get("likelihoods"), list):
-        study["likelihoods"] = [
-            str(path.parent / item) if str(item).endswith(".py") else item for item in listed
-        ]
+    for key in ("likelihoods", "methods"):
+        if isinstance(listed := study.get(key), list):
+            study[key] = [str(path.parent / item) if str(item).endswith(".py") else item for item in listed]
     return study
 
 
@@ -101,8 +106,16 @@ def validate_problem(problem: Problem, beta: float | None, seed: int, out: Any, 
     suite: Suite
     if problem.has_closed_form and isinstance(problem.conjugate.noise, float) and problem.p:
         settings |= {"prior_sd": problem.prior_sd, "noise_sd": problem.conjugate.noise}
-        suite = ClosedFormSuite(title, settings, [problem], beta)
+        suite, sampled = ClosedFormSuite(title, settings, [problem], beta), f"SMC, p = {problem.p}"
     else:
         known = (GibbsPosterior(problem, beta).log_partition, 0.0) if problem.has_closed_form else None
-        suite = ModelSuite(title, settings, seed, problem.model(beta), {}, known)
-    return suite.run(Runner(out, **runner), _SECTIONS[type(suite)])
+        suite, sampled = (
+            ModelSuite(title, settings, seed, problem.model(beta), {}, known),
+            "the default route",
+        )
+
+    def show(whole: OwnDataSuite, report: Report) -> None:
+        _SECTIONS[type(suite)](suite, report)
+        own_data_sections.show(whole, report)
+
+    return OwnDataSuite(suite, sampled, problem, beta).run(Runner(out, **runner), show)

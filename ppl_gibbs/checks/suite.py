@@ -8,6 +8,8 @@ from ppl_gibbs.comparison.judge import FALSE_ALARM_RATE, Judge, verdict
 from ppl_gibbs.jobs.runner import Job, Runner, seed_for
 from ppl_gibbs.report.record import Check, Finding, Report
 
+from .figures import margins_section
+
 
 class Suite(ABC):
     def __init__(self, title: str, settings: dict[str, Any], seed: int, most_checks: int):
@@ -51,6 +53,7 @@ class Suite(ABC):
                 timings={job.name: runner.seconds[job.name] for job in self.jobs},
             )
             show(self, report)
+            report.sections.append(margins_section(report))
             odds = f"{1 / FALSE_ALARM_RATE:,.0f}"
             report.summary.append(f"Thresholds are set so that correct code fails about one run in {odds}.")
             runner.publish(report)

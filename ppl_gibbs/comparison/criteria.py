@@ -9,8 +9,10 @@ import pandas as pd
 from ppl_gibbs import comparison
 from ppl_gibbs.analytic.classical import classical_fit
 from ppl_gibbs.analytic.gibbs import GibbsPosterior
+from ppl_gibbs.analytic.widths import sweep
 from ppl_gibbs.errors import InputError, require_known
 from ppl_gibbs.problem.features import RandomFeatures
+from ppl_gibbs.problem.priors import is_prior
 from ppl_gibbs.problem.specification import Problem
 
 from .criterion import Criterion, marked, too_few
@@ -42,7 +44,8 @@ def criteria(
     `value` is in nats per observation and smaller is better; `total` is n times that, `se` the Monte Carlo
     error of `total`, and `error` how far an approximation's `total` lies from −log evidence. Rows such as
     "BIC+ KL" are terms of a criterion. A closed form is used where there is one; `sample=True` adds
-    the sampled criteria to it. `options` go to `evidence`.
+    the sampled criteria to it. Without one, a `Regression` also gets the rows of `approximate()`, and with
+    `sample=False` nothing is sampled. `options` go to `evidence`.
     """
     require_known("option", _OPTIONS, *options.keys() - {"beta"})
     if "beta" in options:
@@ -50,12 +53,12 @@ def criteria(
     rows: list[Criterion] = []
     problem = model if isinstance(model, Problem) else None
     is_exact = problem is not None and problem.has_closed_form
-    if not is_exact and (feature_map or sample is False):
-        raise InputError("feature_map and sample=False need a closed form, which this model lacks.")
+    if (feature_map and not is_exact) or (sample is False and not problem):
+        raise InputError("feature_map needs a closed form, and sample=False a Regression.")
+    n, prior_scale = problem.n if problem else 0, options.get("prior_scale", 1)
     if problem and is_exact:
-        n = problem.n
-        rows = list(_exact(problem.widened(options.get("prior_scale", 1)), feature_map, seed))
-    if sample or not is_exact:
+        rows = list(_exact(problem.widened(prior_scale), feature_map, seed))
+    if sample or (sample is None and not is_exact):
         model = problem.model() if problem else model
         named = {row.criterion for row in rows}
         n, sampled = comparison.sampled_criteria.sampled_criteria(model, options | {"seed": seed})
@@ -66,6 +69,9 @@ def criteria(
         sorted(options.keys() - {"prior_scale", "target_se", "budget", "max_seconds", "progress"})
     ):
         raise InputError(f"{unused} would be ignored, as nothing is sampled; add sample=True.")
+    if problem and not is_exact:
+        approximate = _approximate(problem, prior_scale, rows[0] if rows else None)
+        rows += marked(approximate, "BIC+ (EP)") if rows else approximate
     if problem:
         rows += marked(_classical(problem, rows[0].total), "AIC", "BIC")
     table = pd.DataFrame(rows).set_index("criterion")
@@ -99,10 +105,39 @@ def _exact(problem: Problem, feature_map: RandomFeatures | None, seed: int) -> I
         yield approximation(
             "BIC+ at one draw", drawn, "as the paper writes it", n * np.sqrt(exact.risk_variance)
         )
-        yield approximation("BIC-", n * exact.bic_minus, "equal to BIC+ when both are exact")
-        occam = exact.l2_term * n + (exact.dof / 2 + n * exact.covariance_term)
-        yield approximation("Laplace", n * float(exact.risk(exact.mean)) + occam, "exact for this model")
+        # From a QR factorisation, so that their errors against the decomposition above mean something.
+        other = {name: values[-1] for name, values in sweep(problem.conjugate, n, reverse=True).items()}
+        yield approximation("BIC-", n * other["bic_minus"], "equal to BIC+ when both are exact")
+        at_mode = n * other["expected_risk"] - other["dof"] / 2
+        occam = n * (other["l2_term"] + other["covariance_term"]) + other["dof"] / 2
+        yield approximation("Laplace", at_mode + occam, "exact for this model")
         yield Criterion("Laplace Occam factor", occam, "minus its logarithm")
+
+
+def _approximate(problem: Problem, prior_scale: float, sampled: Criterion | None) -> Iterator[Criterion]:
+    from ppl_gibbs.analytic.approximation import MOST_ERROR, Approximation  # The closed forms need no PyMC.
+
+    if prior_scale != 1 and (problem.unknowns or is_prior(problem.prior_sd)):
+        raise InputError("expectation propagation takes prior_scale only where every scale is fixed")
+    result = Approximation(problem if prior_scale == 1 else problem.widened(prior_scale))
+    total, n = -result.log_partition, problem.n
+    error, note, is_valid = np.nan, f"its last correction was {result.error:.2g} nats", result.reliable
+    if sampled and sampled.valid:
+        error = total - sampled.total
+        note = f"off by {error:.2g} ± {sampled.se:.2g} nats"
+        is_valid &= abs(error) <= MOST_ERROR + 3 * sampled.se
+    note = " ".join(result.reasons) or f"expectation propagation; {note}"
+    yield Criterion("BIC+ (EP)", total, note, error=error, valid=is_valid)
+    for name, value in [
+        ("BIC+ fit", n * result.expected_risk),
+        ("BIC+ KL", result.kl),
+        ("BIC+ l2 term", n * result.l2_term),
+        ("BIC+ covariance term", n * result.covariance_term),
+    ]:
+        yield Criterion(f"{name} (EP)", value, valid=is_valid)
+    yield Criterion(
+        "AIC+ (EP)", n * result.aic_plus, "Gibbs leave-one-out, from the cavities", valid=is_valid
+    )
 
 
 def _classical(problem: Problem, total: float) -> Iterator[Criterion]:

@@ -16,10 +16,11 @@ from ppl_gibbs.analytic.widths import sweep
 from ppl_gibbs.errors import InputError, positive, require_known
 from ppl_gibbs.problem.features import RandomFeatures
 from ppl_gibbs.problem.specification import Problem
-from ppl_gibbs.support.arrays import Array, finite_array
+from ppl_gibbs.support.arrays import Array, finite_array, spread_widths
 from ppl_gibbs.support.spectrum import Spectrum
 
 _EXTRAS = ("aic_plus", "classical", "bic_minus")
+_APPROXIMATE_WIDTHS = 100
 
 
 def _table(columns: Any, key: str, is_bayesian: bool) -> pd.DataFrame:
@@ -35,8 +36,21 @@ def covariance_limit(problem: Problem, p: Any, beta: float, feature_map: RandomF
     return limits.lemma_3(p / n, ridge, feature_map.moments, feature_map.d / n, n).covariance_term * n / beta
 
 
-def exact_grid(problem: Problem, key: str, grid: ArrayLike, beta: float | None) -> pd.DataFrame:
+def over_grid(
+    problem: Problem, key: str, grid: ArrayLike, beta: float | None, approximate: bool
+) -> pd.DataFrame:
+    """Over "ridge" or "beta"."""
     values = np.array([positive(key, value) for value in finite_array(key, grid, 1)])
+    if not len(values):
+        raise InputError(f"There is no value of {key} to sweep over.")
+    if problem.has_closed_form and not approximate:
+        return exact_grid(problem, key, values, beta)
+    points = [(at, problem, at) if key == "beta" else (at, problem.with_ridge(at), beta) for at in values]
+    rows = comparison.approximate_sweep.rows(key, points)
+    return _table(rows, key, key == "ridge" and beta in (None, problem.n))
+
+
+def exact_grid(problem: Problem, key: str, values: Array, beta: float | None) -> pd.DataFrame:
     conjugate = problem.conjugate
     n = problem.n
     betas = values if key == "beta" else np.full(len(values), problem.checked_beta(beta))
@@ -56,6 +70,7 @@ def over_widths(
     widths: Sequence[int] | None = None,
     *,
     beta: float | None = None,
+    approximate: bool = False,
     extra: Sequence[str] = (),
     test: tuple[ArrayLike, ArrayLike] | None = None,
     feature_map: RandomFeatures | None = None,
@@ -67,23 +82,31 @@ def over_widths(
 
     With a closed form every width comes from one factorisation. `extra` may then name "aic_plus",
     "classical" and "bic_minus"; `test=(features, y)` adds test losses; and the `feature_map` that made
-    the features adds the asymptotic BIC⁺. Otherwise a grid of widths is sampled, with standard errors.
+    the features adds the asymptotic BIC⁺. Otherwise a grid of widths is sampled, with standard errors, or
+    with `approximate` goes through expectation propagation.
     """
     grid = None if widths is None else [problem.narrowed(width).p for width in widths]
-    if not problem.has_closed_form:
-        if extra or test or feature_map:
-            raise InputError("extra, test and feature_map need a closed form; use criteria() on narrowed(p).")
-        rows = comparison.sampled_sweep.rows(problem, grid, runner, seed, beta=beta, target_se=target_se)
-        return _table(rows, "p", beta in (None, problem.n))
+    if grid == []:
+        raise InputError("There is no width to sweep over.")
     extra = [extra] if isinstance(extra, str) else extra
     require_known("extra column", _EXTRAS, *extra)
     beta = problem.checked_beta(beta)
-    if test is not None:
-        features = problem.checked_features(test[0])
-        y = finite_array("test y", test[1], 1)
-        if len(features) != len(y):
-            raise InputError(f"The test features have {len(features)} rows, but the test y has {len(y)}.")
-        test = features, y
+    test = None if test is None else problem.checked_test(*test)
+    if approximate or not problem.has_closed_form:
+        if feature_map or "bic_minus" in extra:
+            raise InputError(
+                "feature_map and bic_minus need a closed form; see pg.limits.bic_plus for the limit."
+            )
+        if approximate:
+            points = [
+                (p, problem.narrowed(p), beta) for p in grid or spread_widths(problem.p, _APPROXIMATE_WIDTHS)
+            ]
+            rows = comparison.approximate_sweep.rows("p", points, classical="classical" in extra, test=test)
+        elif extra or test:
+            raise InputError("extra and test need a closed form, or approximate=True.")
+        else:
+            rows = comparison.sampled_sweep.rows(problem, grid, runner, seed, beta=beta, target_se=target_se)
+        return _table(rows, "p", beta == problem.n)
     columns = sweep(
         problem.conjugate,
         beta,

@@ -1,6 +1,6 @@
 """The paper's data generators."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -8,6 +8,9 @@ from ppl_gibbs.errors import positive, require_known, whole
 from ppl_gibbs.support.arrays import Array
 
 from .features import Activation, RandomFeatures
+from .likelihoods import Likelihood, resolve
+from .population import Population
+from .teacher import Responses
 
 type Teacher = Literal["linear", "features"]
 
@@ -17,7 +20,8 @@ class Experiment:
 
     The "linear" teacher is xᵀw* with ‖w*‖ = 1. The "features" teacher uses the first `teacher_width`
     features, with weights of unit norm or, if `teacher_sd` is given, drawn from N(0, teacher_sd²).
-    `anisotropic` draws each input's variance uniformly between 0 and 2.
+    `anisotropic` draws each input's variance uniformly between 0 and 2. Responses follow the `likelihood`,
+    whose parameters are further arguments; a `noise_sd` defaults to the root of `noise_variance`.
     """
 
     def __init__(
@@ -33,13 +37,18 @@ class Experiment:
         teacher_sd: float | None = None,
         anisotropic: bool = False,
         seed: int = 0,
+        likelihood: str | Likelihood = "normal",
+        **parameters: Any,
     ):
         require_known("teacher", ["linear", "features"], teacher)
         self.width = whole("width", width)
         self._is_linear = teacher == "linear"
         widest = width if self._is_linear else max(width, whole("teacher_width", teacher_width))
         self.features = RandomFeatures(d, widest, activation, standardise=standardise, seed=seed)
-        self.noise_sd = float(np.sqrt(positive("noise_variance", noise_variance)))
+        self.noise_sd = parameters.get("noise_sd", float(np.sqrt(positive("noise_variance", noise_variance))))
+        if "noise_sd" in resolve(likelihood).parameters:
+            parameters["noise_sd"] = self.noise_sd
+        self.responses = Responses(likelihood, **parameters)
         self._rng = np.random.default_rng([seed, 1])
         self._input_sd = np.sqrt(self._rng.uniform(0, 2, d)) if anisotropic else np.ones(d)
         weights = self._rng.standard_normal(d if self._is_linear else teacher_width)
@@ -56,4 +65,30 @@ class Experiment:
     def sample(self, n: int) -> tuple[Array, Array]:
         """A new data set: features (n × width) and responses."""
         features, signal = self.noiseless(n)
-        return features, signal + self.noise_sd * self._rng.standard_normal(n)
+        return features, self.responses.draw(signal, self._rng)
+
+    def population(self) -> Population:
+        """The moments that the features and the signal have when d is large."""
+        features, weights = self.features, self.teacher_weights
+        directions = features.weights.T * self._input_sd / np.sqrt(features.d)
+        scale = float(np.sqrt(np.mean(self._input_sd**2)))
+        mean, variance, linear = features.moments_at(scale)
+        factor, floor = np.sqrt(linear) / scale * directions, max(variance - linear, 0)
+        if self._is_linear:
+            on_inputs, on_rest = weights * self._input_sd, np.zeros(len(factor))
+            signal_mean = 0.0
+        else:
+            on_rest = np.pad(weights, (0, len(factor) - len(weights)))
+            on_inputs = on_rest @ factor
+            # Units differ in length by 1/√d, which shifts the signal by as much. The rest averages to 1/d.
+            lengths = np.linalg.norm(directions, axis=1)
+            grid = np.linspace(lengths.min(), lengths.max(), 33)
+            signal_mean = float(
+                on_rest @ np.interp(lengths, grid, [features.moments_at(at).mean for at in grid])
+            )
+        cross = factor @ on_inputs + floor * on_rest
+        signal_variance = float(on_inputs @ on_inputs + floor * on_rest @ on_rest)
+        population = Population(
+            factor, floor, np.full(len(factor), mean), cross, signal_mean, signal_variance
+        )
+        return population.narrowed(self.width)

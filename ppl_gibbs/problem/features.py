@@ -91,10 +91,15 @@ class RandomFeatures:
         inputs = finite_array("inputs", inputs, 2)
         if inputs.shape[1] != self.d:
             raise InputError(f"inputs has {inputs.shape[1]} columns, but these features take d = {self.d}.")
-        features = activation_function(self.activation)(
-            inputs @ (self.weights / np.sqrt(self.d)) + self.offsets
-        )
+        return self._activated(inputs @ (self.weights / np.sqrt(self.d)) + self.offsets)
+
+    def _activated(self, z: Array) -> Array:
+        features = activation_function(self.activation)(z)
         return (features - self._raw.mean) / np.sqrt(self._raw.variance) if self.standardise else features
+
+    def moments_at(self, scale: float) -> Moments:
+        """Of a unit whose input has this standard deviation."""
+        return moments(lambda z: self._activated(scale * z))
 
     def could_have_made(self, features: Array) -> bool:
         """Whether the leading features are as the limits assume: of standard normal inputs, with no offsets.

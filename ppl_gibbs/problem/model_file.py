@@ -5,13 +5,15 @@ import runpy
 import sys
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from ppl_gibbs.errors import InputError, unknown
 
 from .likelihoods import Likelihood
+
+_RUN_NAME = "model_file"
 
 
 @contextmanager
@@ -34,7 +36,7 @@ def _definitions(path: Path) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
     with _running(path):
-        return runpy.run_path(str(path), run_name="model_file")
+        return runpy.run_path(str(path), run_name=_RUN_NAME)
 
 
 class ModelFile:
@@ -108,3 +110,36 @@ def build_all(paths: Sequence[Path], settings: Mapping[str, Any]) -> dict[str, A
         for potential in models[name].potentials:
             potential.tag.role = file.potentials.get(potential.name, getattr(potential.tag, "role", ""))
     return models
+
+
+class MethodFile:
+    """A function of a model and a seed: itself, or a file's `run` or only public function.
+
+    It has no fingerprint, since it may call any code, so its results are never reused.
+    """
+
+    def __init__(self, source: Any):
+        self._source = source if callable(source) else Path(source).resolve()
+        self._name = getattr(source, "__name__", "your method") if callable(source) else Path(source).name
+        self._function()
+
+    def _function(self) -> Any:
+        if callable(self._source):
+            return self._source
+        defined = _definitions(self._source)
+        own = [
+            value
+            for name, value in defined.items()
+            if getattr(value, "__module__", "") == _RUN_NAME and inspect.isfunction(value) and name[0] != "_"
+        ]
+        if not callable(defined.get("run")) and len(own) != 1:
+            raise InputError(f"{self._name} must define a function run(model, seed).")
+        return defined["run"] if callable(defined.get("run")) else own[0]
+
+    def __call__(self, model: Any, seed: int) -> Any:
+        function = self._function()
+        with nullcontext() if callable(self._source) else _running(self._source):
+            return function(model, seed)
+
+    def __str__(self) -> str:
+        return self._name

@@ -1,6 +1,6 @@
 """Predictions for new rows from posterior draws."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -72,22 +72,28 @@ class Predictor:
             [self.log_density(design, np.full(len(design), code), fixed) for code in range(classes)]
         ).T
 
-    def summary(self, design: Array, fixed: dict[str, Any], level: float, seed: int) -> pd.DataFrame:
-        """The mean and central interval of a new response; for a loss, which cannot make one, of η.
+    def simulated(self, design: Array, fixed: dict[str, Any], seed: int) -> Iterator[tuple[Array, Array]]:
+        """For each row, a response for each draw and its mean; for a loss, which cannot make one, η.
 
         Every row is simulated with the same random numbers, so its prediction depends on that row alone.
         """
         count = len(self.coefficients)
         by_row = self._by_row(fixed)
-        shares = tails(level)
         simulate = self._simulator(fixed, self.drawn | {name: np.zeros(count) for name in by_row})
-        table = np.empty((len(design), 3))
         for row in range(len(design)):
             own = [np.full(count, values[row]) for values in by_row.values()]
-            eta = linear_predictor(design[[row]], self.coefficients)
-            draws, means = simulate(seed, eta, *self.drawn.values(), *own)
-            table[row] = means.mean(), *np.quantile(draws, shares, method="inverted_cdf")
-        return pd.DataFrame(table, columns=["mean", "lower", "upper"])
+            yield simulate(
+                seed, linear_predictor(design[[row]], self.coefficients), *self.drawn.values(), *own
+            )
+
+    def summary(self, design: Array, fixed: dict[str, Any], level: float, seed: int) -> pd.DataFrame:
+        """The mean and central interval of a new response."""
+        shares = tails(level)
+        rows = [
+            [means.mean(), *np.quantile(draws, shares, method="inverted_cdf")]
+            for draws, means in self.simulated(design, fixed, seed)
+        ]
+        return pd.DataFrame(rows, columns=["mean", "lower", "upper"], dtype=float)
 
     def _simulator(self, fixed: dict[str, Any], varying: dict[str, Array]) -> Callable[..., Any]:
         """From a seed, one row's η and the parameters that vary by draw: a response and its mean for each."""
@@ -114,6 +120,51 @@ class Predictor:
             return function(eta[:, 0], *given)
 
         return simulate
+
+
+@dataclass(frozen=True)
+class Predictive:
+    """New rows' responses, by simulation, with the methods of a SciPy distribution."""
+
+    _predictor: Predictor
+    _design: Array
+    _fixed: dict[str, Any]
+    _classes: list[Any]
+
+    def _each(self, statistic: Callable[[Array, Array], Any]) -> Array:
+        if self._classes:
+            raise InputError("Classes have only their probabilities, mean(), and logpmf().")
+        return np.array(
+            [statistic(*row) for row in self._predictor.simulated(self._design, self._fixed, 0)]
+        ).T
+
+    def mean(self) -> Array:
+        """With classes, the probability of each."""
+        if self._classes:
+            return self._predictor.probabilities(self._design, len(self._classes), self._fixed)
+        return self._each(lambda _, means: means.mean())
+
+    def var(self) -> Array:
+        return self._each(lambda draws, _: draws.var())
+
+    def std(self) -> Array:
+        return np.sqrt(self.var())
+
+    def ppf(self, share: Any) -> Array:
+        return self._each(lambda draws, _: np.quantile(draws, share, method="inverted_cdf"))
+
+    def interval(self, level: float) -> tuple[Array, ...]:
+        return tuple(self.ppf(tails(level)))
+
+    def logpdf(self, y: Any) -> Array:
+        y = np.broadcast_to(y, len(self._design))
+        codes = pd.Index(self._classes).get_indexer(y) if self._classes else y
+        return self._predictor.log_density(self._design, codes, self._fixed)
+
+    logpmf = logpdf
+
+    def __repr__(self) -> str:
+        return f"Predictive({self._predictor.likelihood.name}, {len(self._design)} rows)"
 
 
 def _mean(response: Any) -> Any:

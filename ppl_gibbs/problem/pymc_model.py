@@ -41,23 +41,23 @@ def typical(parameters: dict[str, Any]) -> dict[str, Any]:
     return parameters | {name: value[0] for name, value in zip(priors, values, strict=True)}
 
 
-def possible_responses(problem: Any) -> Array:
-    pointwise = Pointwise(problem.likelihood)
-    parameters = problem.typical_parameters
-    y = problem.y
-    responses = y.astype(int) if pointwise.is_discrete(problem.n, **parameters) else y
-    eta = np.stack([0 * y, y, y - 1, y + 1, np.log1p(np.abs(y))])
+def typed_responses(problem: Any) -> Array:
+    is_discrete = Pointwise(problem.likelihood).is_discrete(problem.n, **problem.typical_parameters)
+    return problem.y.astype(int) if is_discrete else problem.y
+
+
+def require_possible(problem: Any, y: Array, responses: Array) -> None:
+    eta = np.stack([0 * y, y, y - 1, y + 1, np.log1p(np.abs(y))])[..., None]
     if problem.classes:
-        eta = np.zeros((1, problem.n, len(problem.classes)))
-    possible = np.isfinite(pointwise.evaluate(eta, responses, parameters))
+        eta = np.zeros((1, len(y), len(problem.classes)))
+    possible = np.isfinite(problem.log_likelihood(eta, responses, problem.typical_parameters))
     outside = ~possible.any(axis=0) | (responses != y)
     if outside.any():
         row = int(np.argmax(outside))
         raise InputError(
             f"y is {y[row]:g} at row {row}, which the {problem.likelihood.name} likelihood cannot "
-            f"produce ({outside.sum()} of {problem.n} rows are like this; rows count from 0)."
+            f"produce ({outside.sum()} of {len(y)} rows are like this; rows count from 0)."
         )
-    return responses
 
 
 def build(problem: Any, beta: float) -> pm.Model:

@@ -80,15 +80,9 @@ class Problem:
         """The fixed parameters, such as cutpoints, whose several values all rows share."""
         self.parameters = self.checked_parameters(given, self.n)
         self.ridge = None if ridge is None else positive("ridge", ridge)
-        noise_sd = self.parameters.get("noise_sd", 1.0)
-        self.scales_with_noise = ridge is not None and is_prior(noise_sd)
+        self.scales_with_noise = ridge is not None and is_prior(self.parameters.get("noise_sd"))
         """Whether `prior_sd` and `intercept_sd` are in units of the unknown noise."""
-        if self.ridge is not None:
-            unit = 1.0 if self.scales_with_noise else noise_sd
-            if np.ndim(unit):
-                raise InputError("ridge needs a single noise_sd; with one for each row, give prior_sd.")
-            prior_sd = unit / np.sqrt(self.ridge * self.n)
-        self.prior_sd = checked("prior_sd", prior_sd, None, True)
+        self.prior_sd = checked("prior_sd", self._sd_for(self.ridge) if self.ridge else prior_sd, None, True)
         self.typical_parameters = dict.fromkeys(self.parameters, 1.0) | self.fixed_parameters
         self.responses = self.y
         """y in the type that the likelihood takes."""
@@ -97,7 +91,20 @@ class Problem:
 
             if self.likelihood not in BUILT_IN.values():
                 self.typical_parameters = pymc_model.typical(self.parameters)
-            self.responses = pymc_model.possible_responses(self)
+            self.responses = pymc_model.typed_responses(self)
+            pymc_model.require_possible(self, self.y, self.responses)
+
+    def _sd_for(self, ridge: float) -> float:
+        noise_sd = self.parameters.get("noise_sd", 1.0)
+        unit = 1.0 if is_prior(noise_sd) else noise_sd
+        if np.ndim(unit):
+            raise InputError("ridge needs a single noise_sd; with one for each row, give prior_sd.")
+        return float(unit / np.sqrt(ridge * self.n))
+
+    def with_ridge(self, ridge: float) -> Self:
+        """As if that had been given in place of the weights' prior."""
+        scales = is_prior(self.parameters.get("noise_sd"))
+        return self.changed(ridge=ridge, prior_sd=self._sd_for(ridge), scales_with_noise=scales)
 
     def checked_parameters(self, given: dict[str, Any], rows: int) -> dict[str, Any]:
         for name, value in given.items():
@@ -119,6 +126,30 @@ class Problem:
             raise InputError("trials must be whole numbers.")
         return values
 
+    def parameters_of_new_rows(self, by_row: dict[str, Any], rows: int) -> dict[str, Any]:
+        """The fixed parameters, with those that vary by row given anew."""
+        for name in by_row.keys() & self.unknowns:
+            raise InputError(f"{name} has a prior, so it comes from the posterior and cannot be given here.")
+        fixed = {
+            name: None if name in self.by_row else value for name, value in self.fixed_parameters.items()
+        }
+        return self.checked_parameters(fixed | by_row, rows)
+
+    def checked_test(self, features: ArrayLike, y: ArrayLike) -> tuple[Array, Array]:
+        """Held-out features, and their responses in the type that the likelihood takes."""
+        if self.by_row:
+            raise InputError(f"test= cannot give the new rows' {', '.join(sorted(self.by_row))}.")
+        features = self.checked_features(features)
+        y = finite_array("test y", _class_codes(y, self.classes)[1] if self.classes else y, 1)
+        if len(features) != len(y):
+            raise InputError(f"The test features have {len(features)} rows, but the test y has {len(y)}.")
+        responses = y.astype(self.responses.dtype)
+        if not self.is_gaussian:
+            from .pymc_model import require_possible  # The closed forms need no PyMC.
+
+            require_possible(self, y, responses)
+        return features, responses
+
     @property
     def fixed_parameters(self) -> dict[str, Any]:
         return {name: value for name, value in self.parameters.items() if not is_prior(value)}
@@ -135,6 +166,17 @@ class Problem:
     @cached_property
     def conjugate(self) -> Conjugate:
         return Conjugate(self)
+
+    @cached_property
+    def log_likelihood(self) -> Any:
+        """Each row's, from η as (node, row, latent), the responses, and values for the unknown parameters."""
+        from .pointwise import AtNodes  # The closed forms need no PyMC.
+
+        unknown = {name: self.typical_parameters[name] for name in self.unknowns}
+        return AtNodes(self.likelihood, self.responses, len(self.classes), self.fixed_parameters, unknown)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "log_likelihood"}
 
     @property
     def has_closed_form(self) -> bool:
@@ -180,10 +222,14 @@ class Problem:
             features=self.features[:, :width], p=width, feature_names=self.feature_names[:width]
         )
 
+    def redrawn(self, features: Array, y: Array) -> Self:
+        """With other data of the same shape and kind, which are not checked."""
+        return self.changed(features=features, y=y.astype(float), responses=y.astype(self.responses.dtype))
+
     def widened(self, prior_scale: float) -> Self:
-        """What `evidence`'s `prior_scale` makes of a problem that has a closed form."""
+        """What `evidence`'s `prior_scale` makes of a problem with a closed form, or with fixed scales."""
         factor = positive("prior_scale", prior_scale)
-        noise = self.conjugate.noise
+        noise = self.parameters.get("noise_sd")
         if isinstance(noise, VariancePrior):
             return self.changed(parameters={"noise_sd": replace(noise, scale=noise.scale * factor**2)})
         return self.changed(
@@ -194,6 +240,8 @@ class Problem:
         """A copy with other attributes, which are not checked."""
         changed = copy.copy(self)
         changed.__dict__.pop("conjugate", None)
+        if "log_likelihood" in vars(self) and "parameters" not in attributes:
+            changed.log_likelihood = self.log_likelihood
         changed.__dict__.update(attributes)
         return changed
 

@@ -26,8 +26,10 @@ _STYLE: Any = {
     "axes.spines.right": False,
     "axes.formatter.useoffset": False,
     "legend.fontsize": 8.5,
-    "legend.framealpha": 0.7,
-    "legend.edgecolor": "none",
+    "legend.frameon": False,
+    "legend.columnspacing": 1.2,
+    "legend.handlelength": 1.6,
+    "legend.labelspacing": 0.3,
     "pdf.fonttype": 42,
 }
 
@@ -35,6 +37,8 @@ _STYLE: Any = {
 _LINES: Any = {
     "line": {"linestyle": "-", "linewidth": 1.4},
     "dashed": {"linestyle": "--", "linewidth": 1.4},
+    "marked": {"linestyle": "-", "linewidth": 1.4, "marker": "o", "markersize": 4},
+    "crosses": {"linestyle": "", "marker": "x", "markersize": 6, "zorder": 4},
     "dots": {"linestyle": "", "marker": ".", "markersize": 3.5, "alpha": 0.55},
     "star": {
         "linestyle": "",
@@ -76,8 +80,17 @@ def draw_panel(panel: Panel, ax: Axes | None = None) -> Axes:
         # Tick labels made later, outside this style, would read a name's dollar signs as mathematics.
         ax.get_xticklabels()
         if labelled:
-            ax.legend(*zip(*labelled, strict=True))
+            _add_legend(ax, labelled)
     return ax
+
+
+def _add_legend(ax: Axes, labelled: list[tuple[Any, str]]) -> None:
+    """Between the title and the axes, where it covers nothing."""
+    handles, labels = zip(*labelled, strict=True)
+    points = ax.get_position().width * ax.figure.get_figwidth() * 72  # type: ignore[union-attr]
+    columns = int(np.clip(points // (4.3 * max(map(len, labels)) + 22), 1, len(labels)))
+    ax.legend(handles, labels, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, borderaxespad=0.1)
+    ax.set_title(ax.get_title(), pad=10 + 11.5 * -(-len(labels) // columns))
 
 
 def _minor_label(value: float, _: float) -> str:
@@ -122,7 +135,7 @@ def _axes(figure: Figure, new_canvas: Any) -> Any:
     columns = 2 if count == 4 else min(count, 3)
     rows = -(-count // columns)
     with mpl.rc_context(_STYLE):
-        canvas = new_canvas(figsize=({1: 7, 2: 10, 3: 11.5}[columns], 3.5 * rows), layout="constrained")
+        canvas = new_canvas(figsize=({1: 7, 2: 10, 3: 11.5}[columns], 3.8 * rows), layout="constrained")
         return np.array([canvas.add_subplot(rows, columns, i + 1) for i in range(count)])
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from .drawing import pictures
 from .record import Figure, Report
-from .text import shown, spreadsheet_safe
+from .text import percent, shown, spreadsheet_safe
 
 
 def report_files(report: Report) -> dict[str, bytes]:
@@ -23,8 +23,10 @@ def report_files(report: Report) -> dict[str, bytes]:
             contents[f"figures/{name}.pdf"] = drawn[0]["pdf"]
             contents[f"figures/{name}.csv"] = _as_csv(figure).encode()
     environment = jinja2.Environment(loader=jinja2.PackageLoader("ppl_gibbs.report", "."), autoescape=True)
-    environment.filters["shown"] = shown
-    page = environment.get_template("page.html").render(report=report, images=images)
+    environment.filters |= {"shown": shown, "percent": percent}
+    page = environment.get_template("page.html").render(
+        report=report, images=images, lead=report.figures.get(report.lead or next(iter(images), ""))
+    )
     return contents | {"report.html": page.encode()}
 
 

@@ -54,14 +54,18 @@ class Check(BaseModel):
     expected: Strict
     tolerance: Strict
     detail: str = ""
+    smallest_beta_error: Strict = None
+    """The relative error in β that would move the expected value by the tolerance."""
 
+    @property
+    def is_planted(self) -> bool:
+        return self.name.startswith("planted")
 
-class Finding(BaseModel):
-    """A claim of the paper, and what the computation says of it."""
-
-    claim: str
-    verdict: Literal["holds", "holds in part", "fails"]
-    evidence: str
+    @property
+    def share_of_tolerance(self) -> float:
+        if None in (self.measured, self.expected, self.tolerance):
+            return math.inf
+        return abs(self.measured - self.expected) / (self.tolerance or 1e-300)
 
 
 class Table(BaseModel):
@@ -82,13 +86,22 @@ class Table(BaseModel):
         return [[row[self.columns.index(column)] for row in self.rows] for column in columns]
 
 
+class Finding(BaseModel):
+    """A claim of the paper, and what the computation says of it."""
+
+    claim: str
+    verdict: Literal["holds", "holds in part", "fails"]
+    evidence: str
+    table: Table | None = None
+
+
 class Series(BaseModel):
     label: str = ""
     x: Numbers
     y: Numbers
     low: Numbers = []
     high: Numbers = []
-    style: Literal["line", "dashed", "points", "dots", "star", "bars"] = "line"
+    style: Literal["line", "dashed", "points", "marked", "dots", "crosses", "star", "bars"] = "line"
     colour: int | None = None
     """An index into the palette, -1 for grey; by default the series' position."""
 
@@ -176,6 +189,8 @@ class Report(BaseModel):
     ok: bool
     verdict: str
     summary: list[str] = []
+    lead: str = ""
+    """The figure that opens the page; by default the first."""
     headline: list[Table] = []
     checks: list[Check] = []
     findings: list[Finding] = []
@@ -188,6 +203,23 @@ class Report(BaseModel):
     @property
     def figures(self) -> dict[str, Figure]:
         return {figure.name: figure for section in self.sections for figure in section.figures}
+
+    @property
+    def faults(self) -> "Table":
+        """The planted checks, in words that cannot be taken for those of an ordinary one."""
+        rows = [
+            [
+                check.name.removeprefix("planted: "),
+                "caught" if check.status == "pass" else "MISSED",
+                float(f"{check.share_of_tolerance:.3g}"),
+                check.detail.removeprefix("caught by: "),
+            ]
+            for check in self.checks
+            if check.is_planted
+        ]
+        return Table(
+            columns=["planted fault", "outcome", "deviation / tolerance", "objecting checks"], rows=rows
+        )
 
     def figure(self, name: str, axes: Any = None) -> Any:
         """Draw a figure by its name, on the given axes (one for each panel) or on new ones."""

@@ -21,8 +21,10 @@ def render(report: Report) -> str:
     width = shutil.get_terminal_size((160, 24)).columns
     console = Console(file=text, width=width, markup=False, highlight=False, emoji=False, force_jupyter=False)
     tables = list(report.headline)
-    if report.checks:
-        tables.append(_listing(report.checks, "name", "measured", "expected", "tolerance", "status"))
+    if ordinary := [check for check in report.checks if not check.is_planted]:
+        tables.insert(0, _listing(ordinary, "name", "measured", "expected", "tolerance", "status"))
+    if (faults := report.faults).rows:
+        tables.append(Table(columns=faults.columns[:3], rows=[row[:3] for row in faults.rows]))
     if report.findings:
         tables.append(_listing(report.findings, "claim", "verdict"))
     for table in tables:

@@ -37,6 +37,12 @@ def shown(value: Any) -> str:
     return str(value)
 
 
+def percent(share: float | None) -> str:
+    return (
+        shown(None) if share is None else "over 100%" if share >= 1 else f"{float(f'{100 * share:.2g}'):g}%"
+    )
+
+
 def spreadsheet_safe(value: Any) -> Any:
     """A leading apostrophe stops a spreadsheet from running text as a formula. A signed number is none."""
     is_formula = isinstance(value, str) and re.match(r"\s*(?![-+]\d*\.?\d+(e[-+]?\d+)?\Z)[-+=@]", value)

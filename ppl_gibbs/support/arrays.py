@@ -40,3 +40,8 @@ def tails(level: float) -> list[float]:
 def widening(replicates: int) -> float:
     """The factor that makes two standard errors cover 95%, however few the replicates."""
     return float(stdtrit(replicates - 1, ndtr(2.0)) / 2)
+
+
+def spread_widths(widest: int, count: int) -> list[int]:
+    """Up to so many, evenly spaced, ending with the widest."""
+    return np.unique(np.ceil(np.arange(1, count + 1) * widest / count).astype(int)).tolist()

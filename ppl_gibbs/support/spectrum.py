@@ -40,6 +40,12 @@ def leading_svd(features: Array, floor: float) -> tuple[Array, Array]:
     return vectors if is_wide else features @ (vectors / singular), singular
 
 
+def quick_svd(features: Array) -> tuple[Array, Array, Array | None]:
+    """`leading_svd` where that loses nothing, and then without `right`. Otherwise `svd`."""
+    left, singular = leading_svd(features, 1e-5)
+    return (left, singular, None) if len(singular) == min(features.shape) else svd(features)
+
+
 class Spectrum:
     """B = left @ diag(singular) @ right.T, and y in the same basis.
 

@@ -81,9 +81,15 @@ def test_agrees_with_dense_gaussian_algebra(shape, prior_sd, noise_sd, intercept
 
 @given(SHAPES, SCALES)
 def test_both_free_energies_agree_at_any_temperature(shape, beta):
-    exact = pg.Regression(*data(shape), ridge=0.3, noise_sd=0.7).exact(beta)
-    assert exact.bic_minus == pytest.approx(exact.bic_plus)
-    assert exact.bic_plus == pytest.approx(-exact.log_partition / beta)
+    features, y = data(shape)
+    problem, n = pg.Regression(features, y, ridge=0.3, noise_sd=0.7), len(y)
+    # A tempered Gaussian likelihood is one with other noise, times a constant.
+    variance = 0.7**2 * n / beta
+    covariance = problem.prior_sd**2 * features @ features.T + variance * np.eye(n)
+    constant = n * np.log(2 * np.pi * variance) / 2 - beta * np.log(2 * np.pi * 0.7**2) / 2
+    truth = -(stats.multivariate_normal.logpdf(y, cov=covariance) + constant) / beta
+    exact = problem.exact(beta)
+    assert (exact.bic_minus, exact.bic_plus) == pytest.approx((truth, truth))
 
 
 @given(SHAPES, SCALES)

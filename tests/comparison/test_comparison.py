@@ -31,7 +31,11 @@ def test_models_results_and_point_hypotheses_are_ranked_together():
     assert list(table.index) == ["unit", "null", "wide"]
     np.testing.assert_allclose(table["log_bayes_factor"], exact - exact[0], atol=1e-6)
     np.testing.assert_allclose(table["probability"], np.exp(exact) / np.exp(exact).sum(), atol=1e-6)
-    np.testing.assert_allclose(table["fit"] - table["kl"], table["log_evidence"])
+    prior = np.array([1.0, 100.0])
+    shrinkage = 1 / (1 + 3 * prior)
+    kl = (shrinkage + prior * (Y.sum() * shrinkage) ** 2 - 1 - np.log(shrinkage)) / 2
+    for name, value in zip(["unit", "wide"], kl, strict=True):
+        assert_near(table.at[name, "kl"], table.at[name, "kl_se"], value, 0.03)
     assert table["probability_se"].between(1e-9, 1e-3).all()
     # The Monte Carlo error of this elpd from 4,000 draws is about 0.015.
     assert table.at["unit", "elpd_loo"] == pytest.approx(-3.646672, abs=5 * 0.015)
@@ -246,7 +250,7 @@ GAUSSIAN = pg.Regression(np.c_[X], X, prior_sd=1, noise_sd=1)
         (lambda: GAUSSIAN.criteria(beta=77, nonsense=1), "Unknown option 'nonsense'"),
         (lambda: GAUSSIAN.criteria(route="prior"), "route would be ignored"),
         (lambda: pg.criteria(GAUSSIAN.model(3)), "another β"),
-        (lambda: pg.criteria(normal(), sample=False), "need a closed form"),
+        (lambda: pg.criteria(normal(), sample=False), "a Regression"),
         (lambda: pg.compare({"a": normal()}, sead=1), "Did you mean 'seed'"),
         (lambda: pg.compare({"a": normal()}, potentials={"typo": "prior"}), "Potential named 'typo'"),
         (lambda: pg.compare({"a": pg.evidence(normal()), "b": normal()}, prior_scale=2), "already estimated"),

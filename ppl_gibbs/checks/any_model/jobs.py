@@ -12,6 +12,7 @@ from ppl_gibbs.support.arrays import Array
 
 from ..jobs import as_record, estimate, nuts_record
 
+LEVELS = np.array([[0.2], [0.5], [0.8]])
 _MOST_COORDINATES = 200
 
 
@@ -26,8 +27,14 @@ def smc(model: Any, seed: int, route: str, potentials: dict[str, str]) -> dict[s
     result = estimate(model, seed, route, route == "prior", potentials=potentials)
     latents = list(snapshot(model, potentials).latents)
     draws = _coordinates(result.posterior["posterior"].dataset[latents])
-    quantiles = np.quantile(draws, [0.2, 0.5, 0.8], axis=(0, 1))
-    return as_record(result) | {"quantiles": quantiles, "draws": draws[..., 0].size}
+    quantiles = np.quantile(draws, LEVELS[:, 0], axis=(0, 1))
+    # Chains come from separate replicates, so their differences show how far draws share ancestors.
+    shares = np.mean(draws[:, None] <= quantiles[:, None], axis=2)
+    variance = np.mean(shares.var(axis=0, ddof=1) / (LEVELS * (1 - LEVELS))) / len(draws)
+    return as_record(result) | {
+        "quantiles": quantiles,
+        "effective_draws": 1 / max(variance, 1 / draws[..., 0].size),
+    }
 
 
 def nuts(model: Any, seed: int, potentials: dict[str, str]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table
 
-from ..figures import chains_figure, scores_panel
+from ..figures import chains_figure, scores, scores_panel
 from .suite import ModelSuite
 
 
@@ -37,12 +37,12 @@ def show(suite: ModelSuite, report: Report) -> None:
     posterior = Section.of(
         "The posterior",
         "NUTS samples the model as it is written. The share of its draws below each route's 20%, 50% and 80% "
-        "quantiles of each parameter must match. The errors assume the worst effective sample sizes, so "
+        "quantiles of each parameter must match. The errors assume NUTS's worst effective sample size, so "
         "correct points lie on the diagonal or flatter.",
         Figure.of(
             "posterior",
             "Each route against NUTS.",
-            scores_panel("", {name: suite.quantile_scores(name) for name in runs}),
+            scores_panel("", {name: scores(suite.quantile_shares(name)[0]) for name in runs}),
         ),
         chains_figure(suite.results["NUTS"]),
     )

@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ppl_gibbs.comparison.judge import diagnostics_check
+from ppl_gibbs.comparison.judge import MCSE_DOF, diagnostics_check
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.report.record import Check
 from ppl_gibbs.sampling.from_pymc.graph import snapshot
-from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.sampling.monte_carlo.replicates import CHAINS
 
 from ..suite import Suite
 from . import jobs
 
-# Resampling makes SMC's draws share ancestors; this many of them count as one independent draw.
-_SMC_REDUNDANCY = 8
+_MOST_SHARE_SE = 0.04
 _ROUTES = {"the default route": "auto", "SMC from the prior": "prior"}
 
 
@@ -44,7 +43,7 @@ class ModelSuite(Suite):
         for name in _ROUTES:
             run = self.results[name]
             fit = nuts["fit"]
-            scores = self.quantile_scores(name)
+            shares, dof = self.quantile_shares(name)
             if self.known:
                 yield judge.estimate(f"{name} against the known answer", run, *self.known)
             name = f"{name} against NUTS"
@@ -53,15 +52,32 @@ class ModelSuite(Suite):
             threshold = judge.sampled_threshold(run)
             most_se = fit["sd"] / 8 + 1e-9
             yield judge.near(
-                f"{name}: mean log likelihood", run["fit"], fit["mean"], se, threshold, most_se, doubts
+                f"{name}: mean log likelihood",
+                run["fit"],
+                fit["mean"],
+                se,
+                threshold,
+                most_se,
+                doubts,
+                slope=fit["sd"] ** 2,
             )
-            yield judge.worst(f"{name}: posterior quantiles", scores, doubts)
+            threshold = judge.threshold(dof, shares["sampled"].size)
+            yield judge.worst(
+                f"{name}: posterior quantiles",
+                **shares,
+                doubts=doubts,
+                threshold=threshold,
+                most_se=_MOST_SHARE_SE,
+            )
 
-    def quantile_scores(self, route: str) -> Array:
-        """Quantiles, unlike means, have a Monte Carlo error under any tails."""
+    def quantile_shares(self, route: str) -> tuple[dict[str, Any], float]:
+        """The share of NUTS's draws below the route's quantiles, and the degrees of freedom of its error.
+
+        Quantiles, unlike means, have a Monte Carlo error under any tails.
+        """
         smc = self.results[route]
         nuts = self.results["NUTS"]
-        levels = np.array([[0.2], [0.5], [0.8]])
+        levels = jobs.LEVELS
         columns = [
             np.interp(quantiles, percentiles, np.linspace(0, 1, len(percentiles)))
             if percentiles[-1] - percentiles[0] > 1e-12 * abs(percentiles[0])
@@ -71,5 +87,7 @@ class ModelSuite(Suite):
             )
         ]
         effective = min(nuts["diagnostics"]["ess_bulk"], nuts["diagnostics"]["ess_tail"])
-        variance = levels * (1 - levels) * (1 / effective + _SMC_REDUNDANCY / smc["draws"])
-        return (np.transpose(columns) - levels) / np.sqrt(variance)
+        parts = 1 / np.array([effective, smc["effective_draws"]])
+        se = np.sqrt(levels * (1 - levels) * parts.sum()).repeat(len(columns), axis=1)
+        dof = parts.sum() ** 2 / np.sum(parts**2 / [MCSE_DOF, CHAINS - 1])  # Welch's.
+        return {"sampled": np.transpose(columns), "exact": levels, "se": se}, dof

@@ -1,8 +1,6 @@
 """The jobs on the closed form."""
 
-import logging
 import time
-from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,13 +12,20 @@ from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.sampling.nuts import reparametrised, run_nuts
 from ppl_gibbs.support.arrays import Array
-from ppl_gibbs.support.process import ignoring_warnings
 
-from ..jobs import beside_exact, estimate, moment_scores, nuts_record
+from ..jobs import NUDGE, beside_exact, estimate, joined, moment_estimates, nuts_record
+from ..samplers.methods import stock_smc
 
 _MOST_COORDINATES = 1000
 _UNTOUCHED = 100
-FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped constant", "a wrong noise variance")
+_SLIGHT_SHIFT = 0.02
+FAULTS = (
+    "β off by a tenth",
+    "the prior counted twice",
+    "a dropped constant",
+    "a wrong noise variance",
+    f"β off by enough to move log Z {_SLIGHT_SHIFT} nats",
+)
 
 
 def faulty_model(problem: Problem, beta: float, fault: str | None) -> Any:
@@ -31,7 +36,8 @@ def faulty_model(problem: Problem, beta: float, fault: str | None) -> Any:
         prior_sd=problem.prior_sd / narrowing, intercept_sd=problem.intercept_sd / narrowing
     )
     changed.parameters = {"noise_sd": noise_sd * np.sqrt(1.2 if fault == FAULTS[3] else 1)}
-    with changed.model(1.1 * beta if fault == FAULTS[0] else beta) as model:
+    slight = min(_SLIGHT_SHIFT / abs(GibbsPosterior(problem, beta).expected_risk), beta)
+    with changed.model(beta + {FAULTS[0]: beta / 10, FAULTS[4]: slight}.get(fault or "", 0)) as model:
         if fault == FAULTS[2]:
             pm.Potential("constant", pm.math.constant(beta * np.log(2 * np.pi) / 2)).tag.role = "likelihood"
     return model
@@ -39,7 +45,7 @@ def faulty_model(problem: Problem, beta: float, fault: str | None) -> Any:
 
 def smc(problem: Problem, beta: float, seed: int, fault: str | None = None, **options: Any) -> dict[str, Any]:
     result = estimate(faulty_model(problem, beta, fault), seed, **options)
-    return beside_exact(result, GibbsPosterior(problem, beta))
+    return beside_exact(result, GibbsPosterior(problem, beta), GibbsPosterior(problem, beta * (1 + NUDGE)))
 
 
 def nuts(
@@ -83,33 +89,29 @@ def nuts(
 
     run = run_nuts(reparametrised(model, exact.p, values) if whiten else model, seed, quantities, **fixed)
     weights, projections, _ = np.split(run.quantities, [len(checked), -1], axis=2)
-    scores = moment_scores(weights, exact.mean[checked], exact.variance[checked])
+    nudged = GibbsPosterior(problem, beta * (1 + NUDGE))
+    moments = moment_estimates(
+        weights,
+        exact.mean[checked],
+        exact.variance[checked],
+        (nudged.mean[checked], nudged.variance[checked]),
+    )
     if len(untouched):
-        of_prior = moment_scores(projections, np.zeros(1), problem.prior_sd**2)
-        scores["untouched"] = np.concatenate([*of_prior.values()])
+        moments["untouched"] = joined(
+            *moment_estimates(projections, np.zeros(1), problem.prior_sd**2).values()
+        )
     label = f"w[{checked[0] - first}]" if checked[0] >= first else "intercept"
-    return nuts_record(run, label, "risk") | {"scores": scores, "whitened": whiten}
+    risk = {"exact_risk": exact.expected_risk, "risk_slope": -beta * exact.risk_variance}
+    return nuts_record(run, label, "risk") | risk | {"moments": moments, "whitened": whiten}
 
 
 def beside_stock_smc(problem: Problem, seed: int) -> dict[str, Any]:
     model = problem.model()
     truth = GibbsPosterior(problem).log_evidence
     start = time.perf_counter()
-    logger = logging.getLogger("pymc")
-    with ignoring_warnings(), ExitStack() as undo:
-        undo.callback(logger.setLevel, logger.level)
-        logger.setLevel(logging.ERROR)
-        tree = pm.sample_smc(
-            model=model,
-            chains=2,
-            cores=1,
-            random_seed=seed,
-            progressbar=False,
-            compute_convergence_checks=False,
-        )
+    chains = stock_smc(model, seed)["chains"]
     middle = time.perf_counter()
     ours = evidence(model, seed=seed)
-    chains = [float(np.ravel(chain)[-1]) for chain in tree["sample_stats"]["log_marginal_likelihood"].values]
     return {
         "p": problem.p,
         "exact": truth,

@@ -3,10 +3,11 @@
 import numpy as np
 from scipy import stats
 
+from ppl_gibbs.comparison.judge import RATE_ALLOWANCE
 from ppl_gibbs.report.record import Figure, Panel, Report, Section, Series, Table
 
-from ..figures import chains_figure, errors_panel, errors_row, faults_section, scores_panel
-from .suite import PATH_COLUMNS, RATIOS, SLOPE_ALLOWANCE, ClosedFormSuite, DefaultSuite
+from ..figures import chains_figure, errors_panel, errors_row, scores, scores_panel
+from .suite import PATH_COLUMNS, RATIOS, ClosedFormSuite, DefaultSuite
 
 
 def show(suite: ClosedFormSuite, report: Report) -> None:
@@ -15,18 +16,9 @@ def show(suite: ClosedFormSuite, report: Report) -> None:
         f"{', '.join(str(p.p) for p in suite.problems)} has its posterior, KL penalty and evidence in closed "
         "form. NUTS and sequential Monte Carlo, given only the PyMC model, are tested against them."
     )
-    where = (
-        f"Each mistake was put into the model at p = {suite.problems[0].p}, or into the sampler's settings"
-    )
-    report.sections = [
-        _evidence(suite),
-        _posterior(suite),
-        _path(suite),
-        _proposition_1(suite),
-        faults_section(report, where),
-    ]
+    report.sections = [_path(suite), _evidence(suite), _posterior(suite), _proposition_1(suite)]
     if isinstance(suite, DefaultSuite):
-        report.sections.insert(-1, _theorem_1(suite, report.checks[-1].measured))
+        report.sections.append(_theorem_1(suite, suite.rate_check().measured))
         if runs := [suite.results[f"pm.sample_smc, p = {problem.p}"] for problem in suite.peers]:
             report.peers = runs  # type: ignore[attr-defined]
             report.sections.append(_peers(runs))
@@ -63,9 +55,15 @@ def _posterior(suite: ClosedFormSuite) -> Section:
     rows = []
     kinds = {"mean": "Means", "variance": "Variances", "untouched": "Directions the data never touch"}
     panels = [
-        scores_panel(title, {f"p = {p}": run["scores"].get(kind, []) for p, run in runs.items()})
+        scores_panel(
+            title,
+            {
+                f"p = {p}": scores(run["moments"][kind]) if kind in run["moments"] else []
+                for p, run in runs.items()
+            },
+        )
         for kind, title in kinds.items()
-        if any(kind in run["scores"] for run in runs.values())
+        if any(kind in run["moments"] for run in runs.values())
     ]
     for p, run in runs.items():
         worst = run["diagnostics"]
@@ -108,37 +106,26 @@ def _path(suite: ClosedFormSuite) -> Section:
         "From the prior to the posterior",
         f"Raising β from 0 to {suite.beta:g} at p = {suite.focus.p} passes through every Gibbs posterior on "
         "the way, so one run gives log Z, the KL penalty and the expected risk at each temperature.",
-        Figure.of("path", "Error bars of two standard errors are mostly smaller than the points.", *panels),
+        Figure.of(
+            "path",
+            f"Sampled and exact, from the prior to the posterior at p = {suite.focus.p}, with two standard "
+            "errors.",
+            *panels,
+        ),
         Table(columns=list(table), rows=np.column_stack(list(table.values()))[::-4][::-1]),
     )
 
 
 def _proposition_1(suite: ClosedFormSuite) -> Section:
-    widths = [problem.p for problem in suite.problems]
-    bic_plus, risks, penalties, errors = np.transpose([*map(suite.three_routes, suite.problems)])
-    names = [f"p = {p}" for p in widths]
-    differences = risks + penalties - bic_plus
-    unit = "nats per observation"
-    terms = [
-        Series(label="risk + KL / β", x=names, y=risks + penalties, style="bars"),
-        Series(label="risk alone", x=names, y=risks, style="bars"),
-        Series(label="−log Z / β", x=names, y=bic_plus, style="points", colour=6),
-    ]
-    panels = (
-        Panel.of("BIC⁺ two ways", "", unit, *terms),
-        errors_panel("Their difference", names, differences, errors, unit),
-    )
-    columns = ["p", "−log Z / β (SMC)", "risk (NUTS)", "KL / β (formula)", "difference", "se"]
+    terms = suite.three_runs()
+    (bic_plus, risk, penalty), errors = zip(*terms.values(), strict=True)
+    rows = [[name, *term] for name, term in terms.items()]
+    rows.append(["risk + KL / β + log Z / β", risk + penalty - bic_plus, np.linalg.norm(errors)])
     return Section.of(
         "Proposition 1",
-        "BIC⁺ = E L_E + KL/β equals −(log Z)/β. A sampler's own KL satisfies this by construction, so each "
-        "term here comes from a different route: log Z from SMC, the risk from NUTS, and the KL from the "
-        "Gaussian formula.",
-        Figure.of("proposition-1", "Three independent routes.", *panels),
-        Table(
-            columns=columns,
-            rows=list(zip(widths, bic_plus, risks, penalties, differences, errors, strict=True)),
-        ),
+        "It says that E L_E + KL/β equals −(log Z)/β. A sampler's own KL satisfies this by construction, so "
+        f"each term here comes from a different run, at p = {suite.focus.p}.",
+        Table(columns=["term", "nats per observation", "se"], rows=rows),
     )
 
 
@@ -157,9 +144,9 @@ def _theorem_1(suite: DefaultSuite, slope: float) -> Section:
     rows = [[n, len(draws), *(n * draws.mean(axis=0))] for n, draws in errors.items()]
     return Section.of(
         "Theorem 1",
-        f"The covariance term of BIC⁺ approaches its Marchenko–Pastur limit ({values} at p/n = 0.5, 1, 2), "
-        f"with a fitted rate of n^{slope:.2f}. The theorem needs E f′ = 0, so this check always uses f(z) = "
-        f"(z² − 1)/√2, with d = 2n. Its tolerance includes {SLOPE_ALLOWANCE} for the next term of the "
+        f"The covariance term's distance from its Marchenko–Pastur limit ({values} at p/n = 0.5, 1, 2) "
+        f"goes as n^{slope:.2f}. The theorem needs E f′ = 0, so this check always uses f(z) = "
+        f"(z² − 1)/√2, with d = 2n. Its tolerance includes {RATE_ALLOWANCE} for the next term of the "
         "expansion.",
         Figure.of("theorem-1", "The finite-n term minus its limit.", panel),
         Table(columns=["n", "draws", *(f"n × bias, p/n = {r:g}" for r in RATIOS)], rows=rows),
@@ -185,9 +172,9 @@ def _peers(runs: list[dict[str, float]]) -> Section:
     ]
     return Section.of(
         "Beside pm.sample_smc",
-        "PyMC's own SMC, at its defaults, on the same models. Its moves use no gradients, so they stop "
-        "mixing as p grows, and its chains can agree on a wrong value. This is a comparison, not a check of "
-        "the mathematics. Seconds include compilation.",
+        f"PyMC's own SMC, at its defaults, is off by up to {np.abs(theirs).max():.2g} nats on these models. "
+        "This is a comparison, not a check; `ppl-gibbs validate samplers` takes it to larger p. Seconds "
+        "include compilation.",
         Figure.of(
             "peers", "Errors in the log evidence.", Panel.of("", "", "sampled − exact (nats)", *series)
         ),

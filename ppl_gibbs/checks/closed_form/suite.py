@@ -4,20 +4,18 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from ppl_gibbs.analytic import limits
-from ppl_gibbs.analytic.gibbs import GibbsPosterior
-from ppl_gibbs.comparison.judge import diagnostics_check, planted
+from ppl_gibbs.comparison.judge import MOST_EVIDENCE_SE, Judge, diagnostics_check, most_kl_se, planted
 from ppl_gibbs.comparison.sweeps import exact_grid
 from ppl_gibbs.problem.experiment import Experiment
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.report.record import Check
 
-from ..jobs import covariance_terms
+from ..jobs import NUDGE, covariance_terms
 from ..settings import DefaultSettings
 from ..suite import Suite
-from . import jobs
+from . import jobs, sampler_faults
 
 # Along the path: each quantity's title, its sampled and exact columns, and its error.
 PATH_COLUMNS = [
@@ -25,10 +23,8 @@ PATH_COLUMNS = [
     ("KL", "kl", "kl", "kl_se"),
     ("risk", "risk", "expected_risk", "risk_se"),
 ]
-# The next term of the expansion bends the fitted slope by up to this much between n = 50 and 800.
-SLOPE_ALLOWANCE = 0.1
 _MOMENTS = {"mean": "posterior means", "variance": "posterior variances", "untouched": "untouched directions"}
-_PEER_WIDTHS = (10, 100)
+_PEER_WIDTHS = (10, 50)
 RATIOS = (0.5, 1.0, 2.0)
 _DRAWS_BY_SIZE = {50: 200, 100: 120, 200: 80, 400: 50, 800: 30}
 
@@ -36,7 +32,7 @@ _DRAWS_BY_SIZE = {50: 200, 100: 120, 200: 80, 400: 50, 800: 30}
 class ClosedFormSuite(Suite):
     def __init__(self, title: str, settings: dict[str, Any], problems: list[Problem], beta: float):
         """The narrowest problem comes first."""
-        super().__init__(title, settings, settings["seed"], 7 * len(problems) + 12)
+        super().__init__(title, settings, settings["seed"], 7 * len(problems) + 13)
         self.problems = problems
         self.beta = beta
         # The hardest routes are run at one size: the widest up to 2n.
@@ -79,15 +75,9 @@ class ClosedFormSuite(Suite):
         for name in self.smc_runs:
             yield from self.judge.against_exact(name, self.results[name])
         for problem in self.problems:
-            name = f"NUTS, p = {problem.p}"
-            yield from self._nuts_checks(name, self.results[name], problem)
-        run = self.results["SMC from the prior"]
-        path, exact = self.paths()
-        for title, sampled, closed, se in PATH_COLUMNS:
-            scores = (path[sampled] - exact[closed].to_numpy()) / path[se]
-            threshold = self.judge.sampled_threshold(run, len(exact))
-            yield self.judge.worst(f"along β: {title}", scores, run["reasons"], threshold)
-        yield from map(self._proposition_1, self.problems)
+            yield from self._nuts_checks(f"NUTS, p = {problem.p}", self.results[f"NUTS, p = {problem.p}"])
+        yield from self._path_checks()
+        yield self._proposition_1()
         yield from map(self._fault, jobs.FAULTS)
         unmixed = diagnostics_check("NUTS: diagnostics", self.results["planted, unmixed"])
         yield planted("a chain that has not mixed", [unmixed], "inconclusive")
@@ -97,38 +87,71 @@ class ClosedFormSuite(Suite):
         path = {name: np.array(values) for name, values in self.results["SMC from the prior"]["path"].items()}
         return path, exact_grid(self.focus, "beta", path["beta"], None)
 
-    def three_routes(self, problem: Problem) -> tuple[float, float, float, float]:
-        """−(log Z)/β from SMC, the risk from NUTS, the exact KL/β, and the error of their balance."""
-        smc = self.results[f"SMC, p = {problem.p}"]
-        risk = self.results[f"NUTS, p = {problem.p}"]["fit"]
-        penalty = smc["exact_kl"] / self.beta
-        se = np.hypot(smc["se"] / self.beta, risk["se"])
-        return -smc["log_partition"] / self.beta, risk["mean"], penalty, se
+    def _path_checks(self) -> Iterator[Check]:
+        run = self.results["SMC from the prior"]
+        path, exact = self.paths()
+        nudged = exact_grid(self.focus, "beta", path["beta"] * (1 + NUDGE), None)
+        caps = [MOST_EVIDENCE_SE, most_kl_se(run), most_kl_se(run) / path["beta"]]
+        for (title, sampled, closed, se), most_se in zip(PATH_COLUMNS, caps, strict=True):
+            yield self.judge.worst(
+                f"along β: {title}",
+                path[sampled],
+                exact[closed].to_numpy(),
+                path[se],
+                run["reasons"],
+                self.judge.sampled_threshold(run, len(exact)),
+                most_se=most_se,
+                slope=(nudged[closed].to_numpy() - exact[closed].to_numpy()) / NUDGE,
+            )
 
-    def _nuts_checks(self, name: str, run: dict[str, Any], problem: Problem) -> Iterator[Check]:
+    def three_runs(self) -> dict[str, tuple[float, float]]:
+        """Each term of Proposition 1 and its error, from runs that share nothing, and no formula."""
+        poor, prior = self.results["SMC from a poor fit"], self.results["SMC from the prior"]
+        risk = self.results[f"NUTS, p = {self.focus.p}"]["fit"]
+        return {
+            "−log Z / β, by SMC from a poor fit": (
+                -poor["log_partition"] / self.beta,
+                poor["se"] / self.beta,
+            ),
+            "risk, by NUTS": (risk["mean"], risk["se"]),
+            "KL / β, by SMC from the prior": (prior["kl"] / self.beta, prior["kl_se"] / self.beta),
+        }
+
+    def _nuts_checks(self, name: str, run: dict[str, Any]) -> Iterator[Check]:
         judge = self.judge
         doubts = run["reasons"]
         risk = run["fit"]
         yield diagnostics_check(f"{name}: diagnostics", run)
-        for kind, scores in run["scores"].items():
-            yield judge.worst(f"{name}: {_MOMENTS[kind]}", scores, doubts)
-        expected = GibbsPosterior(problem, self.beta).expected_risk
-        most_se = risk["sd"] / 15
-        name = f"{name}: expected risk"
-        yield judge.near(name, risk["mean"], expected, risk["se"], judge.threshold(), most_se, doubts)
+        for kind, estimates in run["moments"].items():
+            yield judge.worst(f"{name}: {_MOMENTS[kind]}", **estimates, doubts=doubts)
+        yield judge.near(
+            f"{name}: expected risk",
+            risk["mean"],
+            run["exact_risk"],
+            risk["se"],
+            judge.threshold(),
+            risk["sd"] / 15,
+            doubts,
+            slope=run["risk_slope"],
+        )
 
-    def _proposition_1(self, problem: Problem) -> Check:
-        smc, nuts = (self.results[f"{sampler}, p = {problem.p}"] for sampler in ("SMC", "NUTS"))
-        name = f"Proposition 1, p = {problem.p}"
-        bic_plus, risk, penalty, se = self.three_routes(problem)
-        most_se = nuts["fit"]["sd"] / 15 + 0.1 / self.beta
-        doubts = smc["reasons"] + nuts["reasons"]
-        return self.judge.near(name, risk + penalty, bic_plus, se, self.judge.threshold(), most_se, doubts)
+    def _proposition_1(self) -> Check:
+        runs = [
+            self.results[name]
+            for name in ("SMC from a poor fit", "SMC from the prior", f"NUTS, p = {self.focus.p}")
+        ]
+        (bic_plus, risk, penalty), errors = zip(*self.three_runs().values(), strict=True)
+        most_se = runs[2]["fit"]["sd"] / 15 + most_kl_se(runs[1]) / self.beta
+        doubts = [reason for run in runs for reason in run["reasons"]]
+        se, threshold = float(np.linalg.norm(errors)), self.judge.sampled_threshold(runs[1])
+        return self.judge.near(
+            "Proposition 1, from three runs", risk + penalty, bic_plus, se, threshold, most_se, doubts
+        )
 
     def _fault(self, fault: str) -> Check:
         checks = list(self.judge.against_exact("SMC", self.results[f"planted, SMC: {fault}"]))
         if fault == jobs.FAULTS[0]:
-            checks += self._nuts_checks("NUTS", self.results["planted, NUTS"], self.problems[0])
+            checks += self._nuts_checks("NUTS", self.results["planted, NUTS"])
         return planted(fault, checks)
 
 
@@ -140,6 +163,7 @@ class DefaultSuite(ClosedFormSuite):
         title = "Sampled against exact: the Gibbs posterior of a random-feature regression"
         problems = [widest.narrowed(p) for p in sorted(set(settings.widths))]
         super().__init__(title, settings.model_dump(), problems, settings.n)
+        self.judge = Judge(self.judge.checks + 3)
         self.peers = [widest.narrowed(p) for p in _PEER_WIDTHS if settings.peers]
         self.limit = limits.theorem_1(RATIOS, settings.ridge).covariance_term
 
@@ -147,6 +171,7 @@ class DefaultSuite(ClosedFormSuite):
         for problem in reversed(self.peers):
             self.add(f"pm.sample_smc, p = {problem.p}", jobs.beside_stock_smc, problem=problem)
         super().plan()
+        self.add("faults in the sampler", sampler_faults.runs)
         for n in reversed(_DRAWS_BY_SIZE):
             self.add(
                 f"Theorem 1, n = {n}",
@@ -163,13 +188,20 @@ class DefaultSuite(ClosedFormSuite):
 
     def assess(self) -> Iterator[Check]:
         yield from super().assess()
-        squares = [np.mean(draws**2, axis=1) for draws in self.covariance_errors().values()]
-        log_rms = np.log([square.mean() for square in squares]) / 2
-        log_rms_se = np.array([stats.sem(square) / (2 * square.mean()) for square in squares])
-        log_sizes = np.log(list(_DRAWS_BY_SIZE))
-        centred = log_sizes - log_sizes.mean()
-        weights = centred / (centred @ centred)
-        slope = weights @ log_rms
-        se = np.linalg.norm(weights * log_rms_se)
-        threshold = self.judge.threshold() + SLOPE_ALLOWANCE / se
-        yield self.judge.near("Theorem 1: the error falls as 1/n", slope, -1.0, se, threshold, 0.05)
+        yield from self._coarse_plan_checks(sampler_faults.SOUND)
+        for fault in sampler_faults.FAULTS:
+            yield planted(fault, list(self._coarse_plan_checks(fault)))
+        yield self.rate_check()
+
+    def rate_check(self) -> Check:
+        return self.judge.rate("Theorem 1: the error falls as 1/n", self.covariance_errors(), -1.0)
+
+    def _coarse_plan_checks(self, fault: str) -> Iterator[Check]:
+        exact = self.results["faults in the sampler"]
+        run, judge = exact["runs"][fault], self.judge
+        for title, key, se in [
+            ("log Z", "log_z", "se"),
+            ("mean log likelihood", "likelihood", "likelihood_se"),
+        ]:
+            name = f"{sampler_faults.SOUND}: {title}"
+            yield judge.near(name, run[key], exact[key], run[se], judge.threshold(), MOST_EVIDENCE_SE)

@@ -1,11 +1,16 @@
 """The jobs of the likelihoods suite."""
 
+import time
 from typing import Any
 
 import numpy as np
 
+from ppl_gibbs.analytic import limits
+from ppl_gibbs.analytic.approximation import Approximation
 from ppl_gibbs.analytic.quadrature import quadrature
-from ppl_gibbs.problem.likelihoods import Likelihood
+from ppl_gibbs.errors import InputError
+from ppl_gibbs.problem.experiment import Experiment
+from ppl_gibbs.problem.likelihoods import Likelihood, resolve
 from ppl_gibbs.problem.pointwise import Pointwise
 from ppl_gibbs.problem.prediction import Predictor, linear_predictor
 from ppl_gibbs.problem.priors import is_prior
@@ -15,7 +20,8 @@ from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.sampling.nuts import run_nuts
 from ppl_gibbs.support.arrays import Array
 
-from ..jobs import beside_exact, estimate, moment_scores, nuts_record
+from .. import limit
+from ..jobs import NUDGE, analytic_record, as_record, beside_exact, estimate, moment_estimates, nuts_record
 
 PRIOR_SD = 0.3
 LATENT_SD = 1.5
@@ -26,15 +32,19 @@ CALIBRATION_SHAPE = (12, 3)
 FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped intercept")
 
 
-def simulated(
-    likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator
-) -> tuple[Problem, Array]:
-    """A problem drawn from its own prior and likelihood, and the weights that made it."""
+def _fixed_parameters(likelihood: Likelihood) -> dict[str, Any]:
     given = dict(likelihood.parameters)
     for name, value in given.items():
         if value is None or is_prior(value):
             given[name] = _TYPICAL.get(name, 1.0 if value is None else value)
-    parameters = typical(given)
+    return typical(given)
+
+
+def simulated(
+    likelihood: Likelihood, features: Array, intercept: bool, rng: np.random.Generator
+) -> tuple[Problem, Array]:
+    """A problem drawn from its own prior and likelihood, and the weights that made it."""
+    parameters = _fixed_parameters(likelihood)
     per_class = (_CLASSES,) if likelihood.per_class else ()
     weights = rng.normal(0, PRIOR_SD, (features.shape[1], *per_class))
     eta = features @ weights + intercept * rng.normal(0, _INTERCEPT_SD)
@@ -56,7 +66,45 @@ def sampled(problem: Problem, seed: int, fault: str | None = None) -> dict[str, 
     prior_sd = problem.prior_sd / np.sqrt(2 if fault == FAULTS[1] else 1)
     faulty = problem.changed(prior_sd=prior_sd, intercept=problem.intercept and fault != FAULTS[2])
     beta = 1.1 * problem.n if fault == FAULTS[0] else None
-    return beside_exact(estimate(faulty.model(beta), seed, "auto"), exact, exact.error)
+    return beside_exact(estimate(faulty.model(beta), seed, "auto"), exact, _nudged(problem), exact.error)
+
+
+def _nudged(problem: Problem) -> Any:
+    return quadrature(problem, problem.n * (1 + NUDGE))
+
+
+def correlated_features(n: int, p: int, seed: int) -> Array:
+    """Standardised ReLU features of n/2 inputs, scaled to give η the usual prior."""
+    source = Experiment(p, d=max(n // 2, 2), standardise=True, seed=seed)
+    return source.noiseless(n)[0] * LATENT_SD / (PRIOR_SD * np.sqrt(p))
+
+
+def beside_analytic(problem: Problem, seed: int) -> dict[str, Any]:
+    start = time.perf_counter()
+    run = as_record(estimate(problem.model(), seed, "auto"))
+    middle = time.perf_counter()
+    analytic = analytic_record(Approximation(problem))
+    return run | {"analytic": analytic, "seconds": [middle - start, time.perf_counter() - middle]}
+
+
+def towards_the_limit(pointwise: Pointwise, n: int, p: int, count: int, seed: int) -> dict[str, Any]:
+    """The teacher has half as many features again. For a loss, it has the built-in likelihood that fits."""
+    likelihood = teacher = pointwise.likelihood
+    parameters = own = _fixed_parameters(likelihood)
+    if not likelihood.distribution:
+        y = pointwise.draw(np.linspace(-3, 3, 200), np.random.default_rng(0), **parameters).astype(float)
+        name = "normal" if np.any(y % 1) or y.min() < 0 else "bernoulli" if y.max() == 1 else "poisson"
+        teacher, own = resolve(name), {}
+    wide = 3 * p // 2
+    shape: Any = {"d": n // 2, "teacher": "features", "teacher_width": wide, "teacher_sd": wide**-0.5}
+    try:
+        source = Experiment(p, **shape, standardise=True, seed=seed, likelihood=teacher, **own)
+        student: Any = parameters | {"likelihood": likelihood, "prior_sd": p**-0.5}
+        row = limits.bic_plus(source, n, [p], **student).iloc[0]
+        like = Problem(*source.sample(n), **student)
+        return limit.simulated(like, lambda: source.sample(n), count, n) | limit.record(row, n, n)
+    except InputError as error:
+        return {"obstacle": str(error)}
 
 
 def _latents_and_fit(problem: Problem, coefficients: Array) -> tuple[Array, Array]:
@@ -75,8 +123,14 @@ def nuts(problem: Problem, seed: int) -> dict[str, Any]:
         return flat.reshape(*posterior["w"].shape[:2], -1)
 
     run = run_nuts(problem.model(), seed, quantities)
-    scores = moment_scores(run.quantities[..., :-1], exact.mean.ravel(), exact.variance.ravel())
-    return nuts_record(run, "η[0]", "log likelihood") | {"scores": scores}
+    nudged = _nudged(problem)
+    moments = moment_estimates(
+        run.quantities[..., :-1],
+        exact.mean.ravel(),
+        exact.variance.ravel(),
+        (nudged.mean.ravel(), nudged.variance.ravel()),
+    )
+    return nuts_record(run, "η[0]", "log likelihood") | {"moments": moments}
 
 
 def calibration(pointwise: Pointwise, simulations: int, seed: int, prior_factor: float = 1) -> list[Array]:

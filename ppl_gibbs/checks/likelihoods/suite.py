@@ -15,9 +15,15 @@ from ppl_gibbs.problem.model_file import likelihoods_in
 from ppl_gibbs.problem.pointwise import Pointwise
 from ppl_gibbs.report.record import Check
 
+from .. import limit
+from ..jobs import joined
 from ..settings import LikelihoodSettings
 from ..suite import Suite
 from . import jobs
+
+# Data sets at each multiple of n. Below the least n, the expansion's next term would hide the rate.
+_DRAWS_BY_MULTIPLE = {2: 50, 1: 80, 0.5: 120, 0.25: 160}
+_LEAST_N = 80
 
 
 class LikelihoodSuite(Suite):
@@ -32,7 +38,7 @@ class LikelihoodSuite(Suite):
         names = [likelihood.name for likelihood in self.likelihoods]
         shown = settings.model_dump(exclude={"likelihoods"}) | {"likelihoods": names}
         super().__init__(
-            "Non-Gaussian likelihoods against exact answers", shown, settings.seed, 8 * len(names)
+            "Non-Gaussian likelihoods against exact answers", shown, settings.seed, 16 * len(names)
         )
 
     def plan(self) -> None:
@@ -51,6 +57,19 @@ class LikelihoodSuite(Suite):
                     f"evidence, {name}" + ", shared latent" * intercept, jobs.sampled, problem=problems[name]
                 )
             self.add(f"NUTS, {name}", jobs.nuts, problem=problems[name])
+            for width in (max(n // 2, 1), p):
+                features = jobs.correlated_features(rows, width, seed_for(self.seed, name, width))
+                correlated, _ = jobs.simulated(likelihood, features, False, rng)
+                self.add(f"correlated, {name}, p = {width}", jobs.beside_analytic, problem=correlated)
+            for multiple, count in {} if likelihood.per_class else _DRAWS_BY_MULTIPLE.items():
+                size = int(multiple * np.clip(n, _LEAST_N, 400))
+                shape = {"n": size, "p": min(size * p // n, 4 * size), "count": count}
+                self.add(
+                    f"limit, {name}, n = {size}",
+                    jobs.towards_the_limit,
+                    pointwise=Pointwise(likelihood),
+                    **shape,
+                )
             if likelihood.distribution:
                 small = {"pointwise": Pointwise(likelihood), "simulations": self.settings["simulations"]}
                 self.add(f"calibration, {name}", jobs.calibration, **small)
@@ -63,7 +82,21 @@ class LikelihoodSuite(Suite):
     def evidence_beside_nuts(self, name: str) -> dict[str, Any]:
         return self.results.get(f"evidence, {name}, shared latent") or self.results[f"evidence, {name}"]
 
+    def limits(self) -> dict[str, list[dict[str, Any]]]:
+        """By likelihood, the runs at each n."""
+        runs = {
+            likelihood.name: list(self.runs(f"limit, {likelihood.name}, n = ").values())
+            for likelihood in self.likelihoods
+        }
+        return {name: own for name, own in runs.items() if own and all("limit" in run for run in own)}
+
     def assess(self) -> Iterator[Check]:
+        for name, run in self.runs("correlated, ").items():
+            yield from self.judge.against_analytic(f"sampled against analytic, {name}", run, run["analytic"])
+        for name, runs in self.limits().items():
+            yield from limit.checks(self.judge, f"analytic against the limit, {name}", runs)
+            title = f"the distance to the limit falls as 1/√n, {name}"
+            yield self.judge.rate(title, limit_errors(runs), -0.5, limit.doubts(runs))
         for name, run in self.runs("evidence, ").items():
             yield from self.judge.against_exact(f"evidence, {name}", run)
         for name, run in self.runs("NUTS, ").items():
@@ -88,9 +121,10 @@ class LikelihoodSuite(Suite):
         judge = self.judge
         doubts = run["reasons"]
         fit = run["fit"]
-        scores = np.hstack([*run["scores"].values()])
         yield diagnostics_check(f"NUTS, {name}: diagnostics", run)
-        yield judge.worst(f"NUTS, {name}: latent means and variances", scores, doubts)
+        yield judge.worst(
+            f"NUTS, {name}: latent means and variances", **joined(*run["moments"].values()), doubts=doubts
+        )
         name = f"NUTS against the evidence, {name}: mean log likelihood"
         se = np.hypot(fit["se"], sampled["fit_se"])
         yield judge.near(
@@ -101,6 +135,7 @@ class LikelihoodSuite(Suite):
             judge.sampled_threshold(sampled),
             fit["sd"] / 10,
             doubts + sampled["reasons"],
+            slope=fit["sd"] ** 2,
         )
 
     def _uniformity(self, name: str, ranks: Any) -> Check:
@@ -108,3 +143,8 @@ class LikelihoodSuite(Suite):
         allowed = float(stats.kstwo.isf(self.judge.level / len(ranks[0]), len(ranks)))
         detail = f"the largest Kolmogorov distance from uniform ranks, over {len(ranks)} data sets"
         return within(name, distance, 0.0, allowed, detail)
+
+
+def limit_errors(runs: list[dict[str, Any]]) -> dict[int, Any]:
+    """By n, each data set's BIC⁺ less the limit."""
+    return {run["n"]: np.subtract(run["simulated"]["bic_plus"], run["limit"]["bic_plus"]) for run in runs}

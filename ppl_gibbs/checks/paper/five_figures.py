@@ -11,6 +11,7 @@ from ppl_gibbs.problem.features import moments
 from ppl_gibbs.report.record import Figure, Panel, Section, Series, Table
 
 from . import setups
+from .jobs import mean_and_se
 from .setups import CRITERIA, LINEAR, PRIOR, UNIT
 from .suite import PaperSuite
 
@@ -31,8 +32,8 @@ def sections(suite: PaperSuite) -> list[Section]:
         "Figures 1 and 2",
         f"Means over {suite.paper.seeds} seeds, with bands of two standard errors; stars mark each "
         "criterion's median choice. The paper's losses are those of the posterior mean. A real Gibbs draw "
-        "also carries the prior's variance in the directions that the data never touch. Classical AIC and "
-        "BIC are undefined once the fit is saturated, at p = n.",
+        "also carries the prior's variance in the directions that the data never touch. From p = n on, "
+        "classical AIC and BIC take the perfect fit, and count every weight.",
         *(figure for name, slug in _SLUGS.items() for figure in _pair(suite, name, slug, 1)),
     )
     anisotropic = Section.of(
@@ -70,7 +71,13 @@ def _pair(suite: PaperSuite, name: str, slug: str, number: int) -> list[Figure]:
     tests = {"test_loss": "test, posterior mean", "test_risk": "test, Gibbs"}
     losses = shown_bands(**tests, train_loss="train, posterior mean", expected_risk="train, Gibbs")
     losses.append(
-        band("test, real draws", setups.marked_widths(paper), run["drawn"], style="points", colour=1)
+        band(
+            "test, real draws",
+            setups.marked_widths(paper),
+            mean_and_se(run["drawn"]),
+            style="points",
+            colour=1,
+        )
     )
     criteria = shown_bands(**CRITERIA)
     criteria[1].style = "dashed"  # The asymptotic curve would hide the exact one.
@@ -138,8 +145,8 @@ def _spectra(suite: PaperSuite) -> Section:
     return Section.of(
         "Figure 3 and the spectrum",
         "The covariance term depends on the features only through the spectrum of BᵀB/n. Theorem 1 assumes "
-        "that it is Marchenko–Pastur, which is true of the quadratic activation alone. Lemma 3 covers the "
-        "others.",
+        "that it is Marchenko–Pastur, which needs E f′ = 0, as for the quadratic activation. Lemma 3 makes "
+        "no such assumption.",
         Figure.of("figure-3", "Figure 3. Points: simulation. Solid: Lemma 3. Dashed: Theorem 1.", *curves),
         Figure.of(
             "spectrum",

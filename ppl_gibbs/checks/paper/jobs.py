@@ -5,17 +5,17 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy.optimize
 from scipy import stats
-from scipy.special import expit, log_expit, logsumexp, rel_entr, softmax
+from scipy.special import expit, rel_entr, softmax
 
+from ppl_gibbs.analytic import limits
 from ppl_gibbs.analytic.classical import classical_fit
 from ppl_gibbs.analytic.free_energy import log_loss
 from ppl_gibbs.analytic.gibbs import GibbsPosterior
 from ppl_gibbs.comparison.sweeps import over_widths
 from ppl_gibbs.problem.experiment import Experiment
-from ppl_gibbs.problem.prediction import Predictor
+from ppl_gibbs.problem.prediction import Predictor, linear_predictor
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.sampling.from_pymc.graph import snapshot
@@ -30,7 +30,8 @@ from .setups import COPIES, LOGISTIC_SIZES, RANK, SIZES
 
 _TEST_ROWS = 400
 _DATA_SETS = 30
-_LATENT_SD = 6.0
+_ENTROPY_RUNS = 16
+_LIMIT_WIDTHS = 24
 _THRESHOLDS = 64
 _LABEL_NOISE = 0.2
 _BOUNDED_ROWS = 30
@@ -57,35 +58,42 @@ def mean_curves(tables: list[Any]) -> dict[str, Any]:
 
 
 def sweep(paper: PaperSettings, seed: int, ridge: float | None = None, **changes: Any) -> dict[str, Any]:
-    marked = setups.marked_widths(paper)
-    tables, drawn, ratios = [], [], []
+    marked = [p for p in setups.marked_widths(paper) if p <= changes.get("width", paper.widest)]
+    tables, drawn, expected, bic_minus = [], [], [], []
     for offset in range(paper.seeds):
         source = _experiment(paper, seed + offset, **changes)
         problem = _problem(paper, source, ridge)
         features, y = source.sample(_TEST_ROWS)
         table = over_widths(
             problem,
-            extra=["aic_plus", "classical", "bic_minus"],
+            extra=["aic_plus", "classical"],
             test=(features, y),
             feature_map=source.features,
         )
         # Figures 4 and 5 show it for anisotropic inputs too, where it is not a limit.
         table["bic_plus_asymptotic"] = table.eval("bic_plus - covariance_term + covariance_limit")
+        # From p = n on the fit is perfect, which still defines both criteria.
+        perfect = log_loss(0, paper.noise_variance) + np.outer(table["p"], [1, np.log(paper.n) / 2]) / paper.n
+        table[["aic", "bic"]] = np.where(table[["aic", "bic"]].isna(), perfect, table[["aic", "bic"]])
         table = table.drop(columns="limit_applies")
         table["train_loss"] = table["expected_risk"] - table["dof"] / (2 * paper.n)
         table["gap"] = table["test_risk"] - table["expected_risk"]
         table["penalty"] = table["kl"] / paper.n
         tables.append(table)
-        draws = [GibbsPosterior(problem.narrowed(p)).draw(1, [seed, offset, p])[0] for p in marked]
+        posteriors = [GibbsPosterior(problem.narrowed(p)) for p in marked]
+        bic_minus.append([posterior.bic_minus for posterior in posteriors])
+        draws = [posterior.draw(1, [seed, offset, posterior.p])[0] for posterior in posteriors]
         squares = [(y - features[:, : len(w)] @ w) ** 2 for w in draws]
         drawn.append(log_loss(np.mean(squares, axis=1), paper.noise_variance))
-        ratios.append(np.mean(drawn[-1] / table["test_risk"].loc[marked]))
+        expected.append(table["test_risk"].loc[marked])
     return {
         "curves": mean_curves(tables),
         "choices": {name: [table[name].idxmin() for table in tables] for name in setups.CRITERIA},
-        "drawn": mean_and_se(drawn),
-        "drawn_ratio": ratios,
-        "bic_minus_gap": max(np.abs(table["bic_minus"] - table["bic_plus"]).max() for table in tables),
+        # By seed and marked width.
+        "drawn": drawn,
+        "test_risk": expected,
+        "bic_minus": bic_minus,
+        "bic_plus": [table["bic_plus"].loc[marked] for table in tables],
     }
 
 
@@ -202,57 +210,74 @@ def laplace_errors(seed: int) -> list[dict[str, Any]]:
     for n in LOGISTIC_SIZES:
         model = Problem(features[:n], y[:n], "bernoulli", prior_sd=3).model()
         run = as_record(estimate(model, seed + n, target_se=0.004))
-        runs.append(run | {"laplace_error": laplace(snapshot(model)).log_partition - run["log_partition"]})
+        runs.append(run | {"laplace": laplace(snapshot(model)).log_partition})
     return runs
 
 
 def entropies(seed: int) -> dict[str, Any]:
     rng = np.random.default_rng(seed)
     problem = Problem(rng.standard_normal((40, 60)), 3 * rng.standard_normal(40), prior_sd=0.5, noise_sd=1)
-    result = estimate(problem.model(), seed)
+    means = []
+    # Draws share ancestors, so the error comes from separate runs.
+    for offset in range(_ENTROPY_RUNS):
+        result = evidence(problem.model(), seed=seed + offset, route="fitted")
+        log_prior = stats.norm.logpdf(result.posterior["posterior"]["w"].values, 0, 0.5).sum(axis=2).mean()
+        log_ratio = pointwise(result).sum(axis=2).mean() - result.log_evidence
+        means.append([-log_prior - log_ratio, -log_prior, log_ratio])
     exact = GibbsPosterior(problem)
-    log_prior = stats.norm.logpdf(result.posterior["posterior"]["w"].values, 0, 0.5).sum(axis=2).ravel()
-    log_ratio = pointwise(result).sum(axis=2).ravel() - result.log_evidence
-    quantities = [
-        ("entropy", exact.entropy, -log_prior - log_ratio),
-        ("cross-entropy", exact.cross_entropy, -log_prior),
-        ("KL", exact.kl, log_ratio),
-    ]
-    # Resampling repeats some particles, so the draws count as half their number.
+    values = {"entropy": exact.entropy, "cross-entropy": exact.cross_entropy, "KL": exact.kl}
     return {
-        name: {"exact": value, "sampled": draws.mean(), "se": np.sqrt(2) * stats.sem(draws)}
-        for name, value, draws in quantities
+        name: {"exact": value, "sampled": sampled}
+        for (name, value), sampled in zip(values.items(), np.transpose(means), strict=True)
     }
 
 
-def classification(paper: PaperSettings, seed: int) -> Any:
-    prior_sd = _LATENT_SD / np.sqrt(paper.teacher_width)
-    rng = np.random.default_rng(seed)
-    source = _experiment(paper, seed, standardise=True, teacher="features", teacher_sd=prior_sd)
-    features, eta = source.noiseless(paper.n)
-    test_features, test_eta = source.noiseless(_TEST_ROWS)
-    y = rng.binomial(1, expit(eta))
-    signs = 2 * rng.binomial(1, expit(test_eta)) - 1
+def _other_likelihood(paper: PaperSettings, model: str, data_seed: int, count: int) -> Any:
+    """The experiment, the student's prior sd, and its first data sets, each with held-out rows."""
+    likelihood, latent_sd = setups.OTHER_LIKELIHOODS[model]
+    prior_sd = latent_sd / np.sqrt(paper.teacher_width)
+    source = _experiment(
+        paper, data_seed, standardise=True, teacher="features", teacher_sd=prior_sd, likelihood=likelihood
+    )
+    drawn = [(source.sample(paper.n), source.sample(_TEST_ROWS)) for _ in range(count)]
+    like = Problem(*drawn[0][0], likelihood, prior_sd=prior_sd)
+    return source, prior_sd, [(like.redrawn(*own), test) for own, test in drawn]
+
+
+def _with_penalty_and_gap(table: Any, n: int) -> Any:
+    return dict(table) | {"penalty": table["kl"] / n, "gap": table["test_risk"] - table["expected_risk"]}
+
+
+def analytic(paper: PaperSettings, model: str, data_seed: int, seed: int) -> dict[str, Any]:
+    count = max(paper.seeds // 2, paper.classification_seeds, 15)
+    source, prior_sd, sets = _other_likelihood(paper, model, data_seed, count)
+    widths = setups.analytic_widths(paper)
+    fine = np.geomspace(widths[0], widths[-1], min(_LIMIT_WIDTHS, paper.widest // 20)).round().astype(int)
+    limit = limits.bic_plus(source, paper.n, np.union1d(widths, fine).tolist(), prior_sd=prior_sd)
+    tables = [over_widths(problem, widths, approximate=True, test=test) for problem, test in sets]
+    return {
+        "limit": _with_penalty_and_gap(limit, paper.n),
+        "analytic": [_with_penalty_and_gap(table, paper.n) for table in tables],
+        "classical": [classical_fit(sets[0][0].narrowed(p)).bic for p in widths],
+    }
+
+
+def sampled_widths(paper: PaperSettings, model: str, data_seed: int, index: int, seed: int) -> list[Any]:
+    problem, (features, y) = _other_likelihood(paper, model, data_seed, index + 1)[2][index]
     rows = []
-    for p in setups.classification_widths(paper):
-        problem = Problem(features[:, :p], y, "bernoulli", prior_sd=prior_sd)
-        result = evidence(problem.model(), seed=seed + p, target_se=0.5)
-        weights = Predictor.of(problem, result.posterior["posterior"]).coefficients
-        scores = log_expit(signs * (weights @ test_features[:, :p].T))
-        train, test = result.expected_risk, -scores.mean()
-        rows.append(
-            {
-                "bic_plus": result.bic_plus,
-                "penalty": result.kl / paper.n,
-                "train": train,
-                "test": test,
-                "predictive": np.log(len(scores)) - logsumexp(scores, axis=0).mean(),
-                "gap": test - train,
-                "bic": classical_fit(problem).bic,
-                "unreliable": float(not result.reliable),
-            }
+    for p in setups.sampled_widths(paper):
+        narrowed = problem.narrowed(p)
+        result = evidence(narrowed.model(), seed=seed + p)
+        eta = linear_predictor(
+            features[:, :p], Predictor.of(narrowed, result.posterior["posterior"]).coefficients
         )
-    return pd.DataFrame(rows).to_dict("list")
+        at_mean, of_draws = (
+            -problem.log_likelihood(latents[..., None], y, {}).mean()
+            for latents in (eta.mean(axis=0)[None], eta)
+        )
+        risks = {"expected_risk": result.expected_risk, "test_loss": at_mean, "test_risk": of_draws}
+        rows.append(_with_penalty_and_gap(as_record(result) | risks | {"bic_plus": result.bic_plus}, paper.n))
+    return rows
 
 
 def width_and_ridge(paper: PaperSettings, seed: int) -> dict[str, Any]:

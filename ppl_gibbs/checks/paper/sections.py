@@ -8,16 +8,22 @@ from scipy import stats
 
 from ppl_gibbs.report.record import Figure, Grid, Panel, Report, Section, Series, Table
 
-from . import five_figures, setups
-from .five_figures import band, bands
-from .jobs import mean_and_se, mean_curves
+from . import five_figures, other_likelihoods, setups
+from .five_figures import band
+from .jobs import mean_and_se
 from .setups import BOUNDED_BETAS, LOGISTIC_SIZES, RANK, RIDGES, SIZES
 from .suite import PaperSuite
 
 
 def show(suite: PaperSuite, report: Report) -> None:
-    others = _identities, _classical_limit, _classification, _disagreement
-    report.sections = [*five_figures.sections(suite), *(section(suite) for section in others)]
+    report.lead = "figure-1-prior"
+    report.sections = [
+        *five_figures.sections(suite),
+        _identities(suite),
+        _classical_limit(suite),
+        *other_likelihoods.sections(suite),
+        _disagreement(suite),
+    ]
     counts = Counter(finding.verdict for finding in report.findings)
     report.summary.append(
         f"Of {counts.total()} claims of the paper, {counts['holds']} hold, {counts['holds in part']} hold "
@@ -63,7 +69,7 @@ def _identities(suite: PaperSuite) -> Section:
         "Lemmas 1 and 2, and Proposition 2",
         "I_SKL is the mean KL divergence between the posteriors of two independent data sets, and the direct "
         "gap comes from other data sets again. AIC⁺ estimates the same gap from one data set by exact "
-        "leave-one-out, where p/n fails.",
+        "leave-one-out, and the last column is the classical penalty.",
         Figure.of("identities", "Bands and bars are two standard errors.", *panels),
         table,
     )
@@ -77,7 +83,9 @@ def _classical_limit(suite: PaperSuite) -> Section:
     penalties.append(Series.guide(SIZES, RANK / 2 * np.log(SIZES), "(rank/2) log n"))
     gap = band("leave-one-out", SIZES, growth["gap"]), Series.guide(SIZES, RANK, "p")
     laplace = (
-        Series.around("", LOGISTIC_SIZES, runs["laplace_error"], runs["se"], style="points"),
+        Series.around(
+            "", LOGISTIC_SIZES, runs["laplace"] - runs["log_partition"], runs["se"], style="points"
+        ),
         Series.guide(LOGISTIC_SIZES, 0.0),
     )
     panels = [
@@ -85,42 +93,21 @@ def _classical_limit(suite: PaperSuite) -> Section:
         Panel.of("n × the gap", "n", "", *gap, xscale="log"),
         Panel.of("Laplace, logistic model", "n", "Laplace − SMC (nats)", *laplace, xscale="log"),
     ]
-    entropies = [{"quantity": name} | row for name, row in suite.results["entropies"].items()]
+    entropies = [
+        {
+            "quantity": name,
+            "exact": row["exact"],
+            "sampled": np.mean(row["sampled"]),
+            "se": stats.sem(row["sampled"]),
+        }
+        for name, row in suite.results["entropies"].items()
+    ]
     return Section.of(
         "The classical limit",
-        "With a fixed prior and few parameters, BIC⁺ and AIC⁺ become BIC and AIC, and Laplace's "
-        "approximation becomes exact. Tolerances include p²/n for the next term of each expansion.",
+        "With a fixed prior and few parameters, BIC⁺ and AIC⁺ should become BIC and AIC, and Laplace's "
+        "approximation exact. Tolerances include p²/n for the next term of each expansion.",
         Figure.of("classical-limit", "Bands and bars are two standard errors.", *panels),
         Table.from_rows(entropies, "KL = cross-entropy − entropy, at n = 40 and p = 60"),
-    )
-
-
-def _classification(suite: PaperSuite) -> Section:
-    widths = setups.classification_widths(suite.paper)
-    runs = list(suite.runs("classification ").values())
-    curves = mean_curves(runs)
-
-    def panel(title: str, stars: tuple[str, ...] = (), **labels: str) -> Panel:
-        series = bands(widths, curves, **labels)
-        for colour, key in enumerate(stars):
-            if np.isfinite(means := curves[key]["mean"]).any():
-                series.append(
-                    Series(x=[widths[np.nanargmin(means)]], y=[np.nanmin(means)], style="star", colour=colour)
-                )
-        return Panel.of(title, "width p", "nats per observation", *series, xscale="log")
-
-    losses = panel("Log loss", predictive="test, predictive", test="test, Gibbs", train="train, Gibbs")
-    criteria = panel("Criteria", ("bic_plus", "bic"), bic_plus="BIC⁺", bic="BIC")
-    gap = panel("Penalty and gap", penalty="KL / n", gap="generalisation gap, Gibbs")
-    terms = panel("The terms of BIC⁺", bic_plus="BIC⁺", train="loss", penalty="KL / n")
-    stars = "Bands are two standard errors over seeds; stars mark the minimum of the mean curve."
-    return Section.of(
-        "Beyond the paper: classification",
-        f"Figures 1 and 2 for a logistic model, from sampled evidences, over {len(runs)} seeds. The teacher "
-        f"has {suite.paper.teacher_width} standardised features and weights drawn from the prior. Classical "
-        "BIC ends where the classes become separable.",
-        Figure.of("figure-1-logistic", stars, losses, criteria),
-        Figure.of("figure-2-logistic", "The penalty beside the gap, and the terms of BIC⁺.", gap, terms),
     )
 
 

@@ -18,6 +18,7 @@ UNIT = "unit-norm feature teacher"
 PRIOR = "prior-drawn feature teacher"
 MATCHED = f"{UNIT}, matched λ"
 QUADRATIC = f"{LINEAR}, quadratic features"
+NARROW = f"{PRIOR}, narrower than n"
 ANISOTROPIC = ", anisotropic"
 # The spectrum.
 FIGURE_ACTIVATIONS = ("quadratic", "relu", "sigmoid")
@@ -33,6 +34,8 @@ SCALINGS = np.linspace(0.5, 1.5, 21)
 RANK, COPIES = 5, 3
 SIZES = np.array([30, 100, 300, 1000, 3000, 10_000, 30_000])
 LOGISTIC_SIZES = np.array([10, 40, 160, 640, 2560])
+# Other likelihoods, each with the prior's standard deviation of η at the true width.
+OTHER_LIKELIHOODS = {"logistic": ("bernoulli", 6.0), "Poisson": ("poisson", 0.7)}
 # The map of the evidence against the test loss.
 RIDGES = np.geomspace(1e-4, 100, 13)
 
@@ -46,6 +49,7 @@ def teachers(paper: PaperSettings) -> dict[str, dict[str, Any]]:
         LINEAR: {},
         UNIT: {"teacher": "features"},
         PRIOR: prior,
+        NARROW: prior | {"teacher_width": paper.n // 2, "width": 2 * paper.n},
         MATCHED: {"teacher": "features", "ridge": paper.teacher_width * paper.noise_variance / paper.n},
         QUADRATIC: {"activation": "quadratic"},
         LINEAR + ANISOTROPIC: {"anisotropic": True},
@@ -57,7 +61,11 @@ def marked_widths(paper: PaperSettings, shares: tuple[float, ...] = (0.25, 0.5, 
     return sorted({min(max(int(share * paper.n), 1), paper.widest) for share in shares})
 
 
-def classification_widths(paper: PaperSettings) -> list[int]:
+def sampled_widths(paper: PaperSettings) -> list[int]:
+    return marked_widths(paper, (0.125, 0.5, 2, 6))
+
+
+def analytic_widths(paper: PaperSettings) -> list[int]:
     return marked_widths(paper, (0.05, 0.125, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6))
 
 

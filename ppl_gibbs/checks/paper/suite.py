@@ -9,14 +9,16 @@ from scipy import stats
 from ppl_gibbs.analytic import limits
 from ppl_gibbs.comparison.judge import within
 from ppl_gibbs.errors import InputError
+from ppl_gibbs.jobs.runner import seed_for
 from ppl_gibbs.problem.features import moments
-from ppl_gibbs.report.record import Check, Finding
+from ppl_gibbs.report.record import Check, Finding, Table
 
+from .. import limit
 from ..jobs import covariance_terms
 from ..settings import PaperSettings
 from ..suite import Suite
 from . import jobs, setups
-from .setups import COPIES, LINEAR, MATCHED, PRIOR, QUADRATIC, RANK, RATIOS, SIZES, UNIT
+from .setups import COPIES, LINEAR, MATCHED, NARROW, PRIOR, QUADRATIC, RANK, RATIOS, SIZES, UNIT
 
 type Verdicts = Iterator[Check | Finding]
 
@@ -24,10 +26,19 @@ type Verdicts = Iterator[Check | Finding]
 _BIAS_TIMES_N = 1.5
 
 
-def _finding(claim: str, holds: list[Any], evidence: str) -> Finding:
+def _finding(claim: str, holds: list[Any], evidence: str, table: Table | None = None) -> Finding:
     """`holds` has a truth value for each setting in which the claim was examined."""
     verdict: Any = "holds" if all(holds) else "holds in part" if any(holds) else "fails"
-    return Finding(claim=claim, verdict=verdict, evidence=evidence)
+    return Finding(claim=claim, verdict=verdict, evidence=evidence, table=table)
+
+
+def _where(holds: dict[str, Any]) -> str:
+    sentences = [
+        f"It {verb} with the {'; the '.join(names)}."
+        for verb, truth in [("holds", True), ("fails", False)]
+        if (names := [name for name, value in holds.items() if bool(value) == truth])
+    ]
+    return " ".join(sentences)
 
 
 class PaperSuite(Suite):
@@ -35,7 +46,7 @@ class PaperSuite(Suite):
         if paper.widest < max(2 * paper.n, paper.teacher_width):
             raise InputError("The setting widest must be at least 2n, and at least teacher_width.")
         title = "Gibbs-based information criteria (Chen, Bu and Wornell), reproduced"
-        super().__init__(title, paper.model_dump(), paper.seed, 40)
+        super().__init__(title, paper.model_dump(), paper.seed, 40 + 16 * paper.classification_seeds)
         self.paper = paper
         self.large_n = setups.LARGE_FACTOR * paper.n
         self.theorem_1 = limits.theorem_1(RATIOS, paper.ridge).covariance_term
@@ -53,8 +64,11 @@ class PaperSuite(Suite):
             )
         for activation in setups.FIGURE_ACTIVATIONS:
             self.add(f"Figure 3, {activation}", jobs.covariance, paper=paper, activation=activation)
-        for index in range(paper.classification_seeds):
-            self.add(f"classification {index + 1}", jobs.classification, paper=paper)
+        for model in setups.OTHER_LIKELIHOODS:
+            shared = {"paper": paper, "model": model, "data_seed": seed_for(self.seed, model)}
+            self.add(f"analytic, {model}", jobs.analytic, **shared)
+            for index in range(paper.classification_seeds):
+                self.add(f"sampled, {model} {index + 1}", jobs.sampled_widths, **shared, index=index)
         self.add("map over p and λ", jobs.width_and_ridge, paper=paper)
         for name, changes in setups.teachers(paper).items():
             self.add(name, jobs.sweep, paper=paper, **changes)
@@ -70,12 +84,13 @@ class PaperSuite(Suite):
     def recovered(self, teacher: str, criterion: str) -> int:
         """In how many seeds the criterion's choice is within 10% of the true width."""
         choices = np.array(self.results[teacher]["choices"][criterion])
-        return int(np.sum(np.abs(choices / self.paper.teacher_width - 1) <= 0.1))
+        true_width = setups.teachers(self.paper)[teacher].get("teacher_width", self.paper.teacher_width)
+        return int(np.sum(np.abs(choices / true_width - 1) <= 0.1))
 
     def against_lemma_3(self, activation: str) -> tuple[Any, Any]:
         """The simulated covariance terms, a row for each draw, and their limits."""
-        limit = limits.lemma_3(RATIOS, self.paper.ridge, moments(activation), 2, self.large_n)
-        return np.array(self.results[f"Lemma 3, {activation}"]["terms"]), limit.covariance_term
+        lemma = limits.lemma_3(RATIOS, self.paper.ridge, moments(activation), 2, self.large_n)
+        return np.array(self.results[f"Lemma 3, {activation}"]["terms"]), lemma.covariance_term
 
     def assess(self) -> Verdicts:
         yield from self._curves()
@@ -85,17 +100,44 @@ class PaperSuite(Suite):
         yield from self._lemmas()
         yield from self._proposition_2()
         yield from self._classical_limit()
-        flags = np.ravel([run["unreliable"] for run in self.runs("classification ").values()])
-        check = within(
-            "classification: sampled evidences marked unreliable", int(flags.sum()), 0, 0, f"of {flags.size}"
-        )
-        yield check.model_copy(update={"status": "inconclusive"} if flags.any() else {})
+        for model in setups.OTHER_LIKELIHOODS:
+            yield from self._other_likelihood(model)
 
-    def _mean_is(self, name: str, values: Any, expected: float, allowance: float = 0) -> Check:
+    def _other_likelihood(self, model: str) -> Verdicts:
+        run, widths = self.results[f"analytic, {model}"], setups.analytic_widths(self.paper)
+        tables, curve = run["analytic"], run["limit"]
+        for index, rows in enumerate(self.runs(f"sampled, {model} ").values()):
+            for p, sampled in zip(setups.sampled_widths(self.paper), rows, strict=True):
+                at = {key: values[widths.index(p)] for key, values in tables[index].items()}
+                analytic = at | {
+                    "log_partition": at["log_evidence"],
+                    "reasons": [at["reasons"]] * (not at["reliable"]),
+                }
+                name = f"{model}, data set {index + 1}, p = {p}, sampled against analytic"
+                yield from self.judge.against_analytic(name, sampled, analytic)
+        runs = [
+            limit.record(
+                {key: values[curve["p"].index(p)] for key, values in curve.items()},
+                self.paper.n,
+                self.paper.n,
+            )
+            | {
+                "simulated": {key: [table[key][place] for table in tables] for key in limit.TERMS},
+                "doubted": sum(not table["reliable"][place] for table in tables),
+            }
+            for place, p in enumerate(widths)
+        ]
+        yield from limit.checks(self.judge, f"{model}, analytic against the limit", runs)
+
+    def _mean_is(
+        self, name: str, values: Any, expected: float, allowance: float = 0, most_se: float = 0.05
+    ) -> Check:
         """`allowance` is for a known finite-size bias."""
         se = float(stats.sem(values))
-        threshold = self.judge.threshold(len(values) - 1) + allowance / se
-        return self.judge.near(name, float(np.mean(values)), expected, se, threshold, 0.05)
+        threshold = self.judge.threshold(len(values) - 1)
+        return self.judge.near(
+            name, float(np.mean(values)), expected, se, threshold, most_se, allowance=allowance
+        )
 
     def _curve(self, teacher: str, key: str) -> Any:
         return np.array(self.results[teacher]["curves"][key]["mean"])
@@ -106,11 +148,11 @@ class PaperSuite(Suite):
         for p, run in zip(setups.marked_widths(self.paper), sampled["runs"], strict=True):
             name = f"sampled evidence on the curve, p = {p}"
             yield self.judge.estimate(name, run, sampled["exact"][p - 1])
-        yield self._mean_is(
-            "real Gibbs draws have the closed-form test risk (ratio)", linear["drawn_ratio"], 1.0
-        )
-        detail = "the largest difference; rounding only"
-        yield within("BIC⁻ equals BIC⁺ at every width", linear["bic_minus_gap"], 0.0, 1e-8, detail)
+        ratios = np.mean(np.divide(linear["drawn"], linear["test_risk"]), axis=1)
+        yield self._mean_is("real Gibbs draws have the closed-form test risk (ratio)", ratios, 1.0)
+        gap = np.abs(np.subtract(linear["bic_minus"], linear["bic_plus"])).max()
+        detail = "the largest difference between singular values and QR; rounding only"
+        yield within("BIC⁻ equals BIC⁺", gap, 0.0, 1e-8, detail)
 
     def _descent(self) -> Verdicts:
         n = self.paper.n
@@ -129,38 +171,46 @@ class PaperSuite(Suite):
             "BIC⁺ has no peak at p = n, although its ℓ₂ term does", [whole == none != l2], evidence
         )
         for key, whose in [("test_loss", "the posterior mean"), ("test_risk", "real Gibbs draws")]:
-            holds, listed = [], []
+            holds, rows = {}, []
             for name in (LINEAR, QUADRATIC, UNIT, PRIOR):
                 loss = self._curve(name, key)
-                below = loss[: n - 1].min()
-                at = loss[n - 1]
-                beyond = loss[n:].min()
-                holds.append(beyond < min(below, at))
-                listed.append(f"{name.capitalize()}: {below:.3g}, {at:.3g}, {beyond:.3g}, {loss[-1]:.3g}.")
+                below, at, beyond = loss[: n - 1].min(), loss[n - 1], loss[n:].min()
+                holds[name] = beyond < min(below, at)
+                rows.append([name, below, at, beyond, loss[-1]])
+            columns = [
+                "setting",
+                "best for p < n",
+                "at p = n",
+                "best for p > n",
+                f"at p = {self.paper.widest}",
+            ]
             yield _finding(
                 f"The test loss of {whose} descends again beyond p = n, to below its best for p < n",
-                holds,
-                "The best for p < n, the value at p = n, the best for p > n, and the value at p = "
-                f"{self.paper.widest}. {' '.join(listed)}",
+                list(holds.values()),
+                _where(holds),
+                Table(columns=columns, rows=rows),
             )
 
     def _selection(self) -> Verdicts:
         paper = self.paper
         counts = {name: self.recovered(name, "bic_plus") for name in (PRIOR, MATCHED, UNIT)}
-        listed = "; ".join(f"{name}: {count}" for name, count in counts.items())
+        holds = {name: count > paper.seeds / 2 for name, count in counts.items()}
         yield _finding(
             f"BIC⁺ selects the true width, {paper.teacher_width}",
-            [count > paper.seeds / 2 for count in counts.values()],
-            f"Seeds of {paper.seeds} within 10%: {listed}. With a linear teacher no width is true, and the "
-            f"median choice is {np.median(self.results[LINEAR]['choices']['bic_plus']):.0f}.",
+            list(holds.values()),
+            f"That means within 10% in most seeds. {_where(holds)} With a linear teacher no width is true, "
+            f"and the median choice is {np.median(self.results[LINEAR]['choices']['bic_plus']):.0f}.",
+            Table(columns=["setting", f"seeds of {paper.seeds}"], rows=list(counts.items())),
         )
-        bic = self.recovered(PRIOR, "bic")
-        aic = self.recovered(PRIOR, "aic")
+        bic, aic, narrow_bic = (
+            np.median(self.results[name]["choices"][key])
+            for name, key in [(PRIOR, "bic"), (PRIOR, "aic"), (NARROW, "bic")]
+        )
         yield _finding(
-            "Classical BIC and AIC miss a true width above n",
-            [bic == 0, aic == 0],
-            f"With the {PRIOR} they recover it in {bic} and {aic} seeds. From p = n on the fit is saturated, "
-            "so they cannot tell widths apart.",
+            f"Classical BIC and AIC miss the true width, {paper.teacher_width}",
+            [self.recovered(PRIOR, key) <= paper.seeds / 2 for key in ("bic", "aic")],
+            f"With the {PRIOR}, and every width open to them, their median choices are {bic:.0f} and "
+            f"{aic:.0f}. When the true width is {paper.n // 2}, below n, BIC's is {narrow_bic:.0f}.",
         )
         below = self._curve(LINEAR, "penalty") < self._curve(LINEAR, "gap")
         evidence = f"With the linear teacher it does at {below.sum()} of {len(below)} widths."
@@ -178,17 +228,24 @@ class PaperSuite(Suite):
 
     def _spectra(self) -> Verdicts:
         n = self.large_n
-        ratios = {}
+        ratios, misses = {}, []
         theorem = self.theorem_1[1]
         for activation in setups.LARGE_ACTIVATIONS:
-            terms, limit = self.against_lemma_3(activation)
-            errors = terms - limit
+            terms, predicted = self.against_lemma_3(activation)
+            errors = terms - predicted
             ratios[activation] = theorem / terms[:, 1].mean()
             worst = max(errors.mean(axis=0), key=abs)
             se = stats.sem(errors).max()
-            threshold = self.judge.threshold(2 * (len(errors) - 1), 3) + _BIAS_TIMES_N / n / se
+            threshold = self.judge.threshold(2 * (len(errors) - 1), 3)
+            misses.append(abs(worst))
             yield self.judge.near(
-                f"Lemma 3 at n = {n}, {activation}: worst error", worst, 0.0, se, threshold, 1.5 / n
+                f"Lemma 3 at n = {n}, {activation}: worst error",
+                worst,
+                0.0,
+                se,
+                threshold,
+                1.5 / n,
+                allowance=_BIAS_TIMES_N / n,
             )
         quadratic = self.results["Lemma 3, quadratic"]["terms"][0][1] / theorem
         evidence = (
@@ -205,7 +262,7 @@ class PaperSuite(Suite):
         yield _finding(
             "The activation hardly matters, so Theorem 1 serves for any of them (Figure 3)",
             [abs(ratio - 1) < 0.1 for ratio in ratios.values()],
-            f"At p = n = {n}, Theorem 1 is {listed}. Lemma 3 is the right limit.",
+            f"At p = n = {n}, Theorem 1 is {listed}. Lemma 3 is within {max(misses):.1g} of it.",
         )
 
     def _lemmas(self) -> Verdicts:
@@ -240,10 +297,18 @@ class PaperSuite(Suite):
                 self.judge.near(name, run["gap"], run["information"], run["se"], threshold, most_se)
             )
         yield from checks
-        listed = "; ".join(f"{check.measured:.3g} and {check.expected:.3g}" for check in checks)
+        rows = [
+            [check.name.removeprefix("Proposition 2, "), check.measured, check.expected] for check in checks
+        ]
+        largest = max(abs(check.measured / check.expected - 1) for check in checks)
         claim = "Proposition 2: the generalisation gap equals I_SKL/β"
         holds = [c.status == "pass" for c in checks]
-        yield _finding(claim, holds, f"Direct gap against I_SKL/β: {listed}.")
+        yield _finding(
+            claim,
+            holds,
+            f"In {len(checks)} settings, on separate data sets, they differ by at most {largest:.1%}.",
+            Table(columns=["setting", "direct gap", "I_SKL / β"], rows=rows),
+        )
 
     def _classical_limit(self) -> Verdicts:
         growth = {name: np.array(values) for name, values in self.results["classical limit"].items()}
@@ -263,17 +328,18 @@ class PaperSuite(Suite):
             "The KL penalty reduces to the classical (p/2) log n",
             [plain.status == "pass", *(abs(share - 1) < 0.1 for share in shares)],
             f"With a fixed prior and p = {RANK}, the slope against log n is {plain.measured:.3f}. With "
-            f"{COPIES} columns repeated it is {repeated.measured:.3f}: half the rank, not half of p. At the "
-            "paper's fixed λ the prior narrows with n, and the KL grows "
-            f"{narrowing[-1] / narrowing[-3]:.1f}-fold as n grows tenfold.",
+            f"{COPIES} columns repeated it is {repeated.measured:.3f}, where half the rank is {RANK / 2} and "
+            f"half of p is {(RANK + COPIES) / 2:g}. At the paper's fixed λ the prior narrows with n, and the "
+            f"KL grows {narrowing[-1] / narrowing[-3]:.1f}-fold as n grows tenfold.",
         )
         evidence = f"At n = {SIZES[-1]:,} and p = {RANK}, n times the penalty is {gap.measured:.3f}."
         yield _finding("AIC⁺'s penalty reduces to the classical p/n", [gap.status == "pass"], evidence)
         run = self.results["Laplace's error"][-1]
         n = setups.LOGISTIC_SIZES[-1]
         name = f"Laplace's error has vanished at n = {n}"
-        threshold = self.judge.sampled_threshold(run) + 4**2 / n / run["se"]
-        yield self.judge.near(name, run["laplace_error"], 0.0, run["se"], threshold, 0.004, run["reasons"])
+        threshold, error = self.judge.sampled_threshold(run), run["laplace"] - run["log_partition"]
+        yield self.judge.near(
+            name, error, 0.0, run["se"], threshold, 0.004, run["reasons"], allowance=4**2 / n
+        )
         for name, row in self.results["entropies"].items():
-            name = f"the posterior's {name}, sampled"
-            yield self.judge.near(name, row["sampled"], row["exact"], row["se"], self.judge.threshold(), 0.25)
+            yield self._mean_is(f"the posterior's {name}, sampled", row["sampled"], row["exact"], most_se=0.1)

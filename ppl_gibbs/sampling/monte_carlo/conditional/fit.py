@@ -153,12 +153,12 @@ class Fitter:
         return Fit(x, factor, height, is_converged)
 
     def _share_to_take(self, theta: Array, draws: Array, heights: Array, step: Array, slope: float) -> float:
-        """By the slopes at both ends of the step, once it is short enough for them to describe the density."""
+        """By the slopes at both ends of the step, once it is short enough for them to mean something."""
         length = 1.0
         for _ in range(_MOST_SHORTENINGS):
             reached, _, gradient = self.gradients(theta, draws + length * step)
             if np.median(np.nan_to_num(reached - heights, nan=-np.inf)) > -length * slope:
-                end = finite(gradient).mean(axis=(0, 1)) @ step
+                end = float(finite(gradient).mean(axis=(0, 1)) @ step)
                 return length * float(np.clip(np.nan_to_num(slope / (slope - min(end, 0))), 0.02, 1))
             length /= 4
         return 0.0
