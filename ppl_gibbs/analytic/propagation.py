@@ -147,10 +147,11 @@ def _summary(sweep: _Sweep, converged: bool) -> Propagated:
     squared_mean = float(np.sum(gaussian.weights**2))
     log_z = tilted.log_mass.sum() + of_sites - squared_mean / 2 - np.log(np.diag(gaussian.factor)).sum()
     corrections = _pair_corrections(gaussian, tilted)
+    directions = max(gaussian.mean.shape[1] - 1, 1)  # Between classes; only one is corrected.
     return Propagated(
         sweep.sites,
         float(log_z + corrections.sum()),
-        float(np.abs(corrections).sum() + np.linalg.norm(tilted.error)),
+        float(np.abs(corrections).sum() * directions + np.linalg.norm(tilted.error)),
         float(tilted.fit.sum()),
         squared_mean,
         _dof(gaussian),

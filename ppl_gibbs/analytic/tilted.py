@@ -160,7 +160,7 @@ def _normal_points(rows: int, latents: int) -> Array:
 
     Every row has its own, so that the rows' errors do not add up with one sign.
     """
-    half = 2 ** int(np.clip(np.log2(_CLOUD_NUMBERS / (rows * latents)) - 1, np.log2(8 * latents), 11))
+    half = 2 ** int(np.log2(max(min(_CLOUD_NUMBERS / (2 * rows * latents), 512), 8 * latents)))
     count = 2 ** int(np.ceil(np.log2(rows * half)))
     uniforms = stats.qmc.Sobol(latents, seed=0).random(count)[: rows * half]
     normals = special.ndtri(uniforms + 2.0**-31).reshape(rows, half, latents)

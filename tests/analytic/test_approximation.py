@@ -17,7 +17,7 @@ from ppl_gibbs.analytic.tilted import Panels
 from ppl_gibbs.checks.likelihoods.jobs import simulated
 from ppl_gibbs.problem.likelihoods import BUILT_IN
 
-NAMES = ("log_partition", "kl", "bic_plus", "expected_risk", "l2_term", "covariance_term", "aic_plus", "dof", "mean", "variance")
+NAMES = (
     "log_partition",
     "kl",
     "bic_plus",
@@ -28,7 +28,7 @@ NAMES = ("log_partition", "kl", "bic_plus", "expected_risk", "l2_term", "covaria
     "dof",
     "mean",
     "variance",
-]
+)
 
 
 def gaussian(n, p, **options):
