@@ -14,7 +14,7 @@ from ppl_gibbs.report.record import Check
 from ppl_gibbs.support.arrays import Array
 
 TERMS = {"bic_plus": "BIC⁺", "expected_risk": "fit term", "penalty": "KL term"}
-ALLOWANCE = "4(1 + |BIC⁺|)/n"
+ALLOWANCE = "2(1 + |BIC⁺|)/n"
 
 
 def terms(result: Any, beta: float) -> dict[str, float]:
@@ -42,7 +42,7 @@ def record(row: Any, n: int, beta: float) -> dict[str, Any]:
 
 def allowance(bic_plus: Any, n: Any) -> Any:
     """The next term of the expansion is a few rows' worth of nats."""
-    return 4 * (1 + np.abs(bic_plus)) / n
+    return 2 * (1 + np.abs(bic_plus)) / n
 
 
 def doubts(runs: list[dict[str, Any]]) -> list[str]:

@@ -16,8 +16,9 @@ from ppl_gibbs.support.process import ignoring_warnings
 
 from .record import Chains, Figure, Panel, Series
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers; the last is grey.
-_PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#777777"]
+# Okabe and Ito's colours, which stay apart for colour-blind readers; two more, and grey.
+_PALETTE = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
+_PALETTE += ["#882255", "#999933", "#777777"]
 _STYLE: Any = {
     "text.parse_math": False,
     "font.size": 9.5,

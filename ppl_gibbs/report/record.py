@@ -211,7 +211,7 @@ class Report(BaseModel):
             [
                 check.name.removeprefix("planted: "),
                 "caught" if check.status == "pass" else "MISSED",
-                float(f"{check.share_of_tolerance:.3g}"),
+                round(share) if 10 < (share := check.share_of_tolerance) < 1e9 else round(share, 1),
                 check.detail.removeprefix("caught by: "),
             ]
             for check in self.checks

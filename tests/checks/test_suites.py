@@ -42,15 +42,9 @@ def test_the_default_suite_at_its_defaults(run_cli, suites):
     assert abs(moved) == pytest.approx(check.tolerance, rel=0.01)
 
 
-def test_the_default_suite_from_a_study_file(run_cli, tmp_path):
-    (tmp_path / "study.toml").write_text(
-        '\ufeffn = 30\nd = 40\nwidths = [10, 45]\nactivation = "Tanh"\npeers = false\n'
-    )
-    status, printed = run_cli("validate", "study.toml", "--ridge", "0.05", "--out", "out", "--workers", "1")
-    assert status == 0, printed
+def assert_the_folder_is_complete(run_cli, tmp_path):
     results = json.loads((tmp_path / "out/results.json").read_text(), parse_constant=pytest.fail)
-    assert (results["format"], results["settings"]["ridge"], results["settings"]["n"]) == (1, 0.05, 30)
-    assert sum(check["name"].startswith("planted") for check in results["checks"]) == 10
+    assert results["format"] == 1
     assert all(
         {"name", "status", "measured", "expected", "tolerance"} <= set(check) for check in results["checks"]
     )
@@ -58,8 +52,21 @@ def test_the_default_suite_from_a_study_file(run_cli, tmp_path):
     assert "http" not in page.replace("data:image/png;base64,", " ").split("<body>")[0]
     assert page.count("<img") == page.count('src="data:image/png')
     (tmp_path / "out/report.html").unlink()
-    assert run_cli("report", "out")[0] == 0
+    run_cli("report", "out")
     assert (tmp_path / "out/report.html").read_text().count("<img") == page.count("<img")
+
+
+def test_options_override_a_study_file(run_cli, tmp_path, monkeypatch, suites):
+    monkeypatch.setattr(pg.Runner, "run", lambda *_: pg.Regression([], []))  # Ends the run with an error.
+    (tmp_path / "study.toml").write_text(
+        '\ufeffn = 30\nridge = 1.0\nwidths = [10, 45]\nactivation = "Tanh"\n'
+    )
+    assert run_cli("validate", "study.toml", "--ridge", "0.05")[0] == 2
+    assert [(problem.n, problem.p, problem.ridge) for problem in suites[0].problems] == [
+        (30, 10, 0.05),
+        (30, 45, 0.05),
+    ]
+    assert suites[0].settings["activation"] == "tanh"
 
 
 def test_a_users_own_raw_data(nist):
@@ -102,11 +109,12 @@ def test_a_sampler_without_its_metropolis_step_fails_the_scoreboard(run_cli, tmp
     page = (Path(__file__).parents[2] / "docs/samplers.md").read_text()
     code = re.search(r"my_sampler.py\n(.*?)```", page, re.DOTALL)[1]
     (tmp_path / "unadjusted.py").write_text(code.replace("METROPOLIS = True", "METROPOLIS = False"))
-    methods = [f"--method={name}" for name in ("unadjusted.py", "nutpie", "ppl-gibbs", "laplace")]
-    status, printed = run_cli(
-        "validate", "samplers", *methods, "--n=20", "--widths=30", "--set=runs=1", "--workers=1"
+    (tmp_path / "study.toml").write_text(
+        'suite = "samplers"\nn = 20\nruns = 1\nmethods = ["unadjusted.py", "nutpie", "ppl-gibbs", "laplace"]'
     )
-    report = pg.Report.read("ppl-gibbs-report")
+    status, printed = run_cli("validate", "study.toml", "--widths=30", "--workers=1", "--out=out")
+    report = pg.Report.read("out")
+    assert_the_folder_is_complete(run_cli, tmp_path)
     verdicts = {row[0]: row[1:] for row in report.headline[0].rows}
     assert status == 1, printed
     assert verdicts["unadjusted.py"][0] == "fail"

@@ -26,8 +26,8 @@ def show(suite: PaperSuite, report: Report) -> None:
     ]
     counts = Counter(finding.verdict for finding in report.findings)
     report.summary.append(
-        f"Of {counts.total()} claims of the paper, {counts['holds']} hold, {counts['holds in part']} hold "
-        f"only under stated settings, and {counts['fails']} fail. These findings are apart from the checks "
+        f"Of {counts.total()} claims of the paper, {counts['holds']} held, {counts['holds in part']} held "
+        f"only under stated settings, and {counts['fails']} failed. These findings are apart from the checks "
         "of this package's code."
     )
 
