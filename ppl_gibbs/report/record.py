@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_serializer
 
 from ppl_gibbs import report as renderings
 from ppl_gibbs.errors import InputError, require_format, require_known
@@ -45,7 +45,16 @@ Numbers = Annotated[Any, BeforeValidator(_for_plotting)]
 Status = Literal["pass", "fail", "inconclusive"]
 
 
-class Check(BaseModel):
+class _Growing(BaseModel):
+    """These entries are left out when empty, so that a file without them is written back as it was."""
+
+    @model_serializer(mode="wrap")
+    def _without_empty_options(self, dump: Any) -> dict[str, Any]:
+        options = ("smallest_beta_error", "table", "lead")
+        return {key: value for key, value in dump(self).items() if key not in options or value}
+
+
+class Check(_Growing):
     """A test of this package's own code."""
 
     name: str
@@ -86,7 +95,7 @@ class Table(BaseModel):
         return [[row[self.columns.index(column)] for row in self.rows] for column in columns]
 
 
-class Finding(BaseModel):
+class Finding(_Growing):
     """A claim of the paper, and what the computation says of it."""
 
     claim: str
@@ -179,7 +188,7 @@ class Section(BaseModel):
         return cls(title=title, text=text, figures=figures, tables=tables)
 
 
-class Report(BaseModel):
+class Report(_Growing):
     """Further top-level entries, such as `best` or `peers`, depend on the command."""
 
     model_config = ConfigDict(extra="allow")

@@ -23,10 +23,10 @@ def _shifted(value, keys, shift):
 
 def _several(jobs, *paths, shift=100):
     def corrupt(suite):
-        changed = dict(suite.results)
+        changed, totals = dict(suite.results), {"limit.kl": suite.settings.get("n")}  # It is not per row.
         for name in filter(re.compile(jobs).match, changed):
             for path in paths:
-                changed[name] = _shifted(changed[name], path.split("."), shift)
+                changed[name] = _shifted(changed[name], path.split("."), shift * totals.get(path, 1))
         return mock.patch.object(suite, "results", changed)
 
     return corrupt
@@ -180,4 +180,4 @@ def assert_each_side_matters(suite):
         for side, corrupt in enumerate(SIDES[kind]):
             with corrupt(suite):
                 corrupted = statuses()
-            assert [name for name in names if corrupted[name] != "fail"] == [], f"side {side}"
+            assert [name for name in names if corrupted[name] != "fail"] == [], (kind, side)

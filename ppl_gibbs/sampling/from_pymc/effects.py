@@ -28,7 +28,7 @@ from .scales import FAMILIES, family, parameters, untruncated
 
 _LINEAR = REARRANGEMENTS | {
     *("Add", "Sub", "Neg", "Abs", "Cast", "Sum", "CumOp", "Join", "MakeVector", "Maximum", "Minimum"),
-    *("IncSubtensor", "AdvancedIncSubtensor", "AllocDiag", "Second", "Switch", "Split"),
+    *("IncSubtensor", "AdvancedIncSubtensor", "AllocDiag", "Second", "Switch", "Split", "SpecifyAssumptions"),
 }
 _MATRIX_POWERS = {
     "Dot": (1, 1),
