@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -170,6 +170,8 @@ class Problem:
     @cached_property
     def log_likelihood(self) -> Any:
         """Each row's, from η as (node, row, latent), the responses, and values for the unknown parameters."""
+        if self.is_gaussian:  # Compiling would take longer than all that is done with it.
+            return partial(_gaussian_log_likelihood, self.fixed_parameters)
         from .pointwise import AtNodes  # The closed forms need no PyMC.
 
         unknown = {name: self.typical_parameters[name] for name in self.unknowns}
@@ -244,6 +246,13 @@ class Problem:
             changed.log_likelihood = self.log_likelihood
         changed.__dict__.update(attributes)
         return changed
+
+
+def _gaussian_log_likelihood(
+    fixed: dict[str, Any], eta: Array, y: Array, parameters: dict[str, Any]
+) -> Array:
+    noise_sd = (fixed | parameters)["noise_sd"]
+    return -(((y - eta[..., 0]) / noise_sd) ** 2 + np.log(2 * np.pi)) / 2 - np.log(noise_sd)
 
 
 def _vectors(parameters: dict[str, Any], rows: int) -> set[str]:
