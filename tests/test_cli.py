@@ -37,7 +37,7 @@ def test_published_benchmarks(path, data_folder):
     import runpy
 
     defined = runpy.run_path(str(path))
-    result = pg.evidence(defined["build"](data_folder / defined["DATA_FILE"]), target_se=0.015)
+    result = pg.evidence(defined["build"](data_folder / defined["DATA_FILE"]))
     result.se = (result.se**2 + defined.get("LOG_EVIDENCE_SE", 0) ** 2) ** 0.5
     assert_right(result, defined["LOG_EVIDENCE"], most_se=0.02)
 

@@ -18,7 +18,7 @@ _FLOOR = 1e-4
 
 def show(suite: SamplerSuite, report: Report) -> None:
     rows = [_row(suite, name, *cell) for name in suite.methods for cell in suite.cells]
-    report.scoreboard = [{key: _plain(value) for key, value in row.items()} for row in rows]  # type: ignore[attr-defined]
+    report.scoreboard = rows  # type: ignore[attr-defined]
     verdicts = [[name, *(row["verdict"] for row in rows if row["method"] == name)] for name in suite.methods]
     columns = ["method", *(f"{model}, p = {p}" for model, p in suite.cells)]
     report.headline = [Table(title=f"Verdicts at n = {suite.settings['n']}", columns=columns, rows=verdicts)]
@@ -55,10 +55,6 @@ def show(suite: SamplerSuite, report: Report) -> None:
             _figure(suite, rows, "honesty", "The real error over the reported one, and seconds.", honesty),
         ),
     ]
-
-
-def _plain(value: Any) -> Any:
-    return float(value) if isinstance(value, np.floating) else value
 
 
 def _rms(values: Any) -> float:

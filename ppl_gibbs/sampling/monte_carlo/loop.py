@@ -55,7 +55,7 @@ def settle(levels: Iterable[Level], target_se: float, cheap: float, effort: Effo
     with suppress(OutOfTime):
         for level in levels:
             tried.append(level)
-            worth = max(cheap, min(effort.spent - level.seconds, max(3 * cheap, 1)))
+            worth = cheap + min(2 * (effort.spent - level.seconds), max(cheap, 1.5))
             while (factor := _growth(level, found := _judged(level, tried), target_se, worth, effort)) > 1:
                 effort.activity = (
                     f"{level.summary['log_z']:.2f} with an error of {found.se:.2g}, aiming for {target_se:g}"
