@@ -14,6 +14,7 @@ from .verdict import LIMITS, Findings, faults, verdict
 
 # Below this share of the target, more accuracy is not worth even cheap work.
 _FINEST_SHARE = 1 / 16
+MOST_CHEAP_SECONDS = 2.0
 
 
 class Level(Protocol):
@@ -55,7 +56,7 @@ def settle(levels: Iterable[Level], target_se: float, cheap: float, effort: Effo
     with suppress(OutOfTime):
         for level in levels:
             tried.append(level)
-            worth = cheap + min(2 * (effort.spent - level.seconds), max(cheap, 1.5))
+            worth = min(cheap + 2 * (effort.spent - level.seconds), MOST_CHEAP_SECONDS)
             while (factor := _growth(level, found := _judged(level, tried), target_se, worth, effort)) > 1:
                 effort.activity = (
                     f"{level.summary['log_z']:.2f} with an error of {found.se:.2g}, aiming for {target_se:g}"

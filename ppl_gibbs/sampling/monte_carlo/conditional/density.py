@@ -81,7 +81,9 @@ class ConditionalDensity:
         """Nominal seconds for one x."""
         self._shared = max(cost.gradient - self.each, 0) / 3
         self.chains = 4 if split.is_gaussian else 8
-        self.batch = _power_of_two(1e-3 / (self.chains * self.each + self._shared + 5e-6), 1, 64)
+        # Groups need many small steps in Python for each call, during which the other threads wait.
+        seconds = 4e-3 if split.groups else 1e-3
+        self.batch = _power_of_two(seconds / (self.chains * self.each + self._shared + 5e-6), 1, 64)
         if not outer:
             self.batch, self.chains = 1, _power_of_two(2e-3 / self.each, 8, 256)
 

@@ -13,6 +13,8 @@ from .proposal import Proposal
 
 # With eight chains, this scatter of log weights adds about as much variance as a good proposal for θ does.
 _WANTED_SCATTER = 0.8
+# Below this, three times the turns cost more than the variance that they could remove.
+_TOLERABLE_SCATTER = 1.1
 _TRIAL_DRAWS = 8
 _CORRECTION_FITS = 120
 _CLEAR_GAIN = 0.85
@@ -35,8 +37,10 @@ def tuned(
     while trial.scatter > wanted and stalls < 2 and 6 * draws * trial.seconds / len(theta) < effort.left:
         if trial.setting.turns > most_turns:
             break
-        earlier, trial = trial, _improved(marginal, theta, trial, rng)
+        earlier, trial = trial, _improved(marginal, theta, trial, rng, _TOLERABLE_SCATTER)
         stalls = (stalls + 1) * (trial.scatter > _CLEAR_GAIN * earlier.scatter)
+        if stalls and trial.setting.turns and trial.scatter < _TOLERABLE_SCATTER:
+            break
     return trial.setting
 
 
@@ -47,7 +51,9 @@ def finer(
     return _improved(marginal, theta, _trial(marginal, theta, setting, rng), rng).setting
 
 
-def _improved(marginal: Marginal, theta: Array, trial: _Trial, rng: np.random.Generator) -> _Trial:
+def _improved(
+    marginal: Marginal, theta: Array, trial: _Trial, rng: np.random.Generator, tolerable: float = 0.0
+) -> _Trial:
     turns, steps, _ = trial.setting
     if marginal.density.split.groups:
         return _trial(marginal, theta, Setting(steps=2 * steps), rng)
@@ -56,7 +62,7 @@ def _improved(marginal: Marginal, theta: Array, trial: _Trial, rng: np.random.Ge
         return _corrected(marginal, theta, trial, rng) if trial.scatter > _WANTED_SCATTER / 2 else trial
     # Shorter steps mend a steep wall, and only further turns a long tail.
     shorter = _trial(marginal, theta, Setting(turns, 3 * steps // 2), rng)
-    if shorter.scatter < _CLEAR_GAIN * trial.scatter:
+    if shorter.scatter < max(_CLEAR_GAIN * trial.scatter, tolerable):
         return shorter
     return _trial(marginal, theta, Setting(3 * turns, 4 * steps // 3), rng)
 
