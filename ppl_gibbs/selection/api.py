@@ -90,7 +90,7 @@ def _chosen(search: Search, name: str) -> ChosenModel:
     arrays = {"inputs": data.inputs, "y": data.y}
     if features := random_map(candidate, data.inputs, int(row["seed"])):
         arrays |= {"feature_weights": features.weights, "feature_offsets": features.offsets}
-    for key, draws in run.get("draws", {}).items():
+    for key, draws in search.draws(name).items():
         arrays[key] = np.array(draws)
     return ChosenModel(
         **vars(candidate),

@@ -96,13 +96,15 @@ def screen_job(
     return rows
 
 
-def sample_job(candidate: Candidate, inputs: Array, seed: int, **data: Any) -> dict[str, Any]:
+def sample_job(candidate: Candidate, inputs: Array, seed: int, draws: bool, **data: Any) -> dict[str, Any]:
     problem = problem_of(features_of(candidate, inputs, seed), **data)
     result = evidence(problem.model(), seed=seed, target_se=0.3)
+    if not draws:
+        return result.to_dict()
     predictor = Predictor.of(problem, result.posterior["posterior"])
     kept = slice(None, None, max(len(predictor.coefficients) // _KEPT_DRAWS, 1))
-    draws = predictor.drawn | {"coefficients": predictor.coefficients.round(7)}
-    return result.to_dict() | {"draws": {name: values[kept] for name, values in draws.items()}}
+    drawn = predictor.drawn | {"coefficients": predictor.coefficients.round(7)}
+    return result.to_dict() | {"draws": {name: values[kept] for name, values in drawn.items()}}
 
 
 def stored_predictor(

@@ -94,6 +94,9 @@ class Search:
         best_first = rows.sort_values("log_evidence", ascending=False).index
         wide = [name for name in best_first if self.candidates[name].kind == RANDOM]
         chosen = wide[:2] + [name for name in rows.index if name not in wide]
+        # Posterior draws cost more than the evidence, and only the winner needs them.
+        near = rows.loc[best_first, "log_evidence"] >= rows["log_evidence"].max() - TIE_NATS
+        favourite = rows.loc[best_first[near], "kind"].map(KINDS.index).idxmin()
         while True:
             top = rows["log_evidence"].max() - _SCREEN_MARGIN - largest_error
             chosen = [
@@ -101,14 +104,7 @@ class Search:
                 for name in chosen
                 if name not in wide or rows.at[name, "log_evidence"] > top - _SCREEN_MARGIN
             ]
-            jobs = [
-                Job(
-                    f"sampling {name}",
-                    selection.sampled.sample_job,
-                    self._data | {"candidate": self.candidates[name], "seed": int(rows.at[name, "seed"])},
-                )
-                for name in chosen
-            ]
+            jobs = [self._sampling(name, draws=name == favourite) for name in chosen]
             for name, result in zip(chosen, self._runner.run(jobs).values(), strict=True):
                 error = result["log_partition"] - rows.at[name, "draw_log_evidence"]
                 largest_error = max(largest_error, abs(error))
@@ -128,6 +124,19 @@ class Search:
             chosen = contenders[: min(2, _MOST_SAMPLED - sum(name in wide for name in self.samples))]
             if not chosen:
                 return contenders
+
+    def _sampling(self, name: str, *, draws: bool) -> Job:
+        own = {"candidate": self.candidates[name], "seed": int(self.rows.at[name, "seed"]), "draws": draws}
+        return Job(
+            f"sampling {name}" + ", with draws" * draws, selection.sampled.sample_job, self._data | own
+        )
+
+    def draws(self, name: str) -> dict[str, Any]:
+        """From the posterior of a sampled candidate; nothing for an exact one."""
+        run = self.samples.get(name, {"draws": {}})
+        if "draws" not in run:
+            (run,) = self._runner.run([self._sampling(name, draws=True)]).values()
+        return run["draws"]
 
     def ranking(self) -> tuple[pd.DataFrame, str]:
         """The table, best evidence first, and the choice: the simplest kind that ties with the best."""
