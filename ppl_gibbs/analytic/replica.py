@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 from ppl_gibbs.errors import InputError, positive, whole
 from ppl_gibbs.problem.experiment import Experiment
 from ppl_gibbs.problem.likelihoods import Likelihood
-from ppl_gibbs.problem.population import Axes, Population
+from ppl_gibbs.problem.population import Axes, Dense, Population
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.problem.teacher import Responses
 from ppl_gibbs.support.arrays import Array, finite_array, spread_widths
@@ -26,6 +26,9 @@ from .channel import Channel, GaussianChannel, Overlaps
 
 _WIDTHS = 40
 _CONVERGED = 1e-3
+# The share of the features' variance that their limit for large d may misplace.
+_MOST_MISPLACED = 0.01
+_MOST_DENSE = 4000
 
 
 def bic_plus(
@@ -44,12 +47,16 @@ def bic_plus(
     grid = spread_widths(experiment.width, _WIDTHS) if widths is None else [whole("width", p) for p in widths]
     if max(grid, default=np.inf) > experiment.width:
         raise InputError(f"widths must hold numbers from 1 to the experiment's width, {experiment.width}.")
-    population = experiment.population()
+    d = experiment.features.d
+    needs_exact = 1 / d + min(whole("n", n), experiment.width) / d**2 > _MOST_MISPLACED
+    is_exact = needs_exact and experiment.features.width <= _MOST_DENSE
+    population = experiment.population() if is_exact else experiment.limiting_population()
     limit = Replica(population, experiment.responses, n, likelihood, **student)
     rows: list[dict[str, Any]] = []
     with status_line(lambda: f"the limit at width {len(rows) + 1} of {len(grid)}"):
         rows.extend({"p": p} | limit.at(population.narrowed(p)) for p in grid)
-    return pd.DataFrame(rows, index=grid)
+    table = pd.DataFrame(rows, index=grid)
+    return table.assign(reliable=table["reliable"] & (is_exact or not needs_exact))
 
 
 def from_moments(
@@ -71,10 +78,10 @@ def from_moments(
     if covariance.shape != (len(cross),) * 2:
         raise InputError(f"covariance has shape {covariance.shape}, but cross has {len(cross)} values.")
     joint = np.block([[covariance, cross[:, None]], [cross, positive("signal_variance", signal_variance)]])
-    values, axes = np.linalg.eigh(joint)
+    values = np.linalg.eigvalsh(joint)
     if not np.allclose(joint, joint.T) or values[0] < -1e-9 * values[-1]:
         raise InputError("covariance, cross and signal_variance must together make a covariance matrix.")
-    population = Population(axes[:-1] * np.sqrt(values.clip(0)), 0, 0 * cross, cross, 0, signal_variance)
+    population = Population(Dense(covariance), 0 * cross, cross, 0, signal_variance)
     limit = Replica(population, Responses(likelihood, **parameters), n, None, prior_sd=prior_sd, beta=beta)
     return pd.Series(limit.at(population))
 

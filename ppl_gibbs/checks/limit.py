@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from ppl_gibbs.analytic.approximation import Approximation
@@ -36,8 +37,7 @@ def simulated(
 
 def record(row: Any, n: int, beta: float) -> dict[str, Any]:
     """Of one row of the limit."""
-    limit = {"bic_plus": row["bic_plus"], "expected_risk": row["expected_risk"], "penalty": row["kl"] / beta}
-    return {"n": n, "limit": limit, "limit_is_reliable": bool(row["reliable"])}
+    return {"n": n, "limit": terms(pd.Series(row), beta), "limit_is_reliable": bool(row["reliable"])}
 
 
 def allowance(bic_plus: Any, n: Any) -> Any:

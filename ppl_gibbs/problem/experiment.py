@@ -9,7 +9,7 @@ from ppl_gibbs.support.arrays import Array
 
 from .features import Activation, RandomFeatures
 from .likelihoods import Likelihood, resolve
-from .population import Population
+from .population import Dense, Factored, Population
 from .teacher import Responses
 
 type Teacher = Literal["linear", "features"]
@@ -67,10 +67,24 @@ class Experiment:
         features, signal = self.noiseless(n)
         return features, self.responses.draw(signal, self._rng)
 
+    @property
+    def _directions(self) -> Array:
+        return self.features.weights.T * self._input_sd / np.sqrt(self.features.d)
+
     def population(self) -> Population:
-        """The moments that the features and the signal have when d is large."""
-        features, weights = self.features, self.teacher_weights
-        directions = features.weights.T * self._input_sd / np.sqrt(features.d)
+        """The moments of the features and the signal."""
+        mean, covariance, with_inputs = self.features.exact_moments(self._directions)
+        if self._is_linear:
+            weights = self.teacher_weights * self._input_sd
+            signal = with_inputs @ weights, 0.0, float(weights @ weights)
+        else:
+            weights = np.pad(self.teacher_weights, (0, len(mean) - len(self.teacher_weights)))
+            signal = covariance @ weights, float(mean @ weights), float(weights @ covariance @ weights)
+        return Population(Dense(covariance), mean, *signal).narrowed(self.width)
+
+    def limiting_population(self) -> Population:
+        """What `population` tends to as d grows: each unit is a linear one plus noise of its own."""
+        features, weights, directions = self.features, self.teacher_weights, self._directions
         scale = float(np.sqrt(np.mean(self._input_sd**2)))
         mean, variance, linear = features.moments_at(scale)
         factor, floor = np.sqrt(linear) / scale * directions, max(variance - linear, 0)
@@ -89,6 +103,6 @@ class Experiment:
         cross = factor @ on_inputs + floor * on_rest
         signal_variance = float(on_inputs @ on_inputs + floor * on_rest @ on_rest)
         population = Population(
-            factor, floor, np.full(len(factor), mean), cross, signal_mean, signal_variance
+            Factored(factor, floor), np.full(len(factor), mean), cross, signal_mean, signal_variance
         )
         return population.narrowed(self.width)

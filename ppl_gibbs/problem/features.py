@@ -6,8 +6,9 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermevander
 from numpy.typing import ArrayLike
-from scipy.special import expit
+from scipy.special import expit, factorial
 
 from ppl_gibbs.errors import InputError, require_known, whole
 from ppl_gibbs.support.arrays import Array, finite_array
@@ -24,6 +25,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 _SIMULATIONS = 16
 _MOST_DEVIATIONS = 6.0
 _TESTED_SIDE = 128
+_HERMITE_TERMS = 24
 
 
 class Moments(NamedTuple):
@@ -100,6 +102,25 @@ class RandomFeatures:
     def moments_at(self, scale: float) -> Moments:
         """Of a unit whose input has this standard deviation."""
         return moments(lambda z: self._activated(scale * z))
+
+    def exact_moments(self, directions: Array) -> tuple[Array, Array, Array]:
+        """For units that see directions @ z: their means, their covariance, and their covariance with z.
+
+        By Mehler's formula, two units whose inputs have correlation ρ have covariance Σₖ hₖ hₖ′ ρᵏ.
+        """
+        z, weights = _normal_quadrature()
+        lengths = np.linalg.norm(directions, axis=1)
+        values = np.array([self._activated(length * z) for length in lengths])
+        basis = hermevander(z, _HERMITE_TERMS) / np.sqrt(factorial(np.arange(_HERMITE_TERMS + 1)))
+        mean, *coefficients = (basis.T * weights) @ values.T
+        units = directions / lengths[:, None]
+        correlations = units @ units.T
+        covariance = np.zeros_like(correlations)
+        for coefficient in coefficients[::-1]:
+            covariance += np.outer(coefficient, coefficient)
+            covariance *= correlations
+        np.fill_diagonal(covariance, values**2 @ weights - mean**2)
+        return mean, covariance, coefficients[0][:, None] * units
 
     def could_have_made(self, features: Array) -> bool:
         """Whether the leading features are as the limits assume: of standard normal inputs, with no offsets.

@@ -19,10 +19,44 @@ class Axes(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Population:
+class Factored:
+    """The covariance factor @ factor.T + floor × I, which may be too wide to write out."""
+
     factor: Array
-    floor: float
-    """The features' covariance is factor @ factor.T + floor × I."""
+    floor: float = 0.0
+
+    def moved(self, width: int, constants: int) -> "Factored":
+        """Of the leading features, after so many constant ones."""
+        return replace(self, factor=np.pad(self.factor[:width], [(constants, 0), (0, 0)]))
+
+    def axes(self, mean: Array, cross: Array) -> Axes:
+        """The directions that only the floor reaches share one entry."""
+        factor = np.column_stack([self.factor, mean])
+        basis, singular, _ = quick_svd(factor[:, factor.any(axis=0)])
+        along = cross @ basis
+        return Axes(
+            np.append(singular**2, 0) + self.floor,
+            np.append(np.ones(len(singular)), len(basis) - len(singular)),
+            np.append(along, np.linalg.norm(cross - basis @ along)),
+            np.append(mean @ basis, 0),
+        )
+
+
+@dataclass(frozen=True)
+class Dense:
+    matrix: Array
+
+    def moved(self, width: int, constants: int) -> "Dense":
+        return Dense(np.pad(self.matrix[:width, :width], (constants, 0)))
+
+    def axes(self, mean: Array, cross: Array) -> Axes:
+        values, basis = np.linalg.eigh(self.matrix + np.outer(mean, mean))
+        return Axes(values.clip(0), np.ones(len(values)), cross @ basis, mean @ basis)
+
+
+@dataclass(frozen=True)
+class Population:
+    covariance: Factored | Dense
     mean: Array
     cross: Array
     """The covariance of each feature with the signal."""
@@ -30,24 +64,16 @@ class Population:
     signal_variance: float
 
     def narrowed(self, width: int) -> "Population":
-        return replace(self, factor=self.factor[:width], mean=self.mean[:width], cross=self.cross[:width])
+        covariance = self.covariance.moved(width, 0)
+        return replace(self, covariance=covariance, mean=self.mean[:width], cross=self.cross[:width])
 
     def with_constant(self, value: float) -> "Population":
         return replace(
             self,
-            factor=np.pad(self.factor, [(1, 0), (0, 0)]),
+            covariance=self.covariance.moved(len(self.mean), 1),
             mean=np.append(value, self.mean),
             cross=np.append(0, self.cross),
         )
 
     def axes(self) -> Axes:
-        """The directions that only the floor reaches share one entry."""
-        factor = np.column_stack([self.factor, self.mean])
-        basis, singular, _ = quick_svd(factor[:, factor.any(axis=0)])
-        cross = self.cross @ basis
-        return Axes(
-            np.append(singular**2, 0) + self.floor,
-            np.append(np.ones(len(singular)), len(basis) - len(singular)),
-            np.append(cross, np.linalg.norm(self.cross - basis @ cross)),
-            np.append(self.mean @ basis, 0),
-        )
+        return self.covariance.axes(self.mean, self.cross)

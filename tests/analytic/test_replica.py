@@ -6,6 +6,7 @@ import pytest
 from approximation import HINGE
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import ppl_gibbs as pg
 
@@ -30,7 +31,7 @@ def test_reference_values(likelihood, p, signal, seen, variance, heat, expected)
 @settings(max_examples=15)
 @given(st.integers(1, 150), st.floats(-6, 2), st.floats(0.2, 5))
 def test_it_reproduces_theorem_1(p, log_ridge, heat):
-    source = pg.Experiment(150, d=20, activation="quadratic")
+    source = pg.Experiment(150, d=400, activation="quadratic")
     row = pg.limits.bic_plus(source, 50, [p], ridge=10**log_ridge, beta=50 * heat).loc[p]
     theorem = pg.limits.theorem_1(p / 50, 10**log_ridge / heat)
     assert row["reliable"]
@@ -46,6 +47,23 @@ def test_it_reproduces_lemma_3(activation):
     np.testing.assert_allclose(table["covariance_term"], lemma.covariance_term, atol=2 / 400)
 
 
+@settings(max_examples=10)
+@given(st.integers(1, 30), st.sampled_from(["relu", "tanh", "quadratic"]), st.booleans(), st.booleans())
+def test_the_populations_moments_are_those_of_the_data(d, activation, is_linear, anisotropic):
+    teacher = {"teacher": "linear" if is_linear else "features", "teacher_width": 6}
+    source = pg.Experiment(4, d=d, activation=activation, anisotropic=anisotropic, seed=d, **teacher)
+    found, table = source.population(), np.column_stack(source.noiseless(40_000))
+    centred = table - np.append(found.mean, found.signal_mean)
+    joint = np.block([[found.covariance.matrix, found.cross[:, None]], [found.cross, found.signal_variance]])
+    for errors in (centred, centred[:, None] * centred[..., None] - joint):
+        assert np.abs(errors.mean(axis=0) / stats.sem(errors)).max() < 5
+
+
+def test_few_inputs_and_too_many_features_are_not_trusted():
+    table = pg.limits.bic_plus(pg.Experiment(5000, d=10), 50, [5000], prior_sd=0.02)
+    assert not table["reliable"].any()
+
+
 def test_quadrature_matches_the_gaussian_formulas():
     source = pg.Experiment(60, d=40, teacher="features", teacher_width=50)
     own = pg.Likelihood("own", lambda eta: pm.Normal.dist(eta, 0.5))
@@ -58,13 +76,14 @@ def test_quadrature_matches_the_gaussian_formulas():
     ("teacher", "student", "shape"),
     [
         ("normal", {"intercept": True}, {"anisotropic": True}),
+        ("normal", {}, {"d": 4, "teacher": "features", "teacher_width": 200}),
         ("poisson", {}, {"teacher": "features", "teacher_width": 100}),
         ("bernoulli", {"likelihood": HINGE}, {"teacher_sd": 0.3}),
     ],
 )
 def test_it_predicts_simulations_with_uncentred_features(teacher, student, shape):
     n, count = 120, 40
-    source = pg.Experiment(150, d=60, likelihood=teacher, **shape)
+    source = pg.Experiment(150, likelihood=teacher, **{"d": 60} | shape)
     limit = pg.limits.bic_plus(source, n, [150], prior_sd=0.15, **student).loc[150]
     options = {"likelihood": teacher, "prior_sd": 0.15, **source.responses.parameters, **student}
     like, rows = pg.Regression(*source.sample(n), **options), []

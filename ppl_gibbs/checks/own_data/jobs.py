@@ -8,7 +8,7 @@ from ppl_gibbs.analytic.approximation import Approximation
 from ppl_gibbs.analytic.gibbs import GibbsPosterior
 from ppl_gibbs.analytic.replica import Replica
 from ppl_gibbs.errors import InputError
-from ppl_gibbs.problem.population import Population
+from ppl_gibbs.problem.population import Factored, Population
 from ppl_gibbs.problem.priors import is_prior
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.problem.teacher import Responses
@@ -48,7 +48,7 @@ def look_alikes(problem: Problem, beta: float, seed: int) -> dict[str, Any]:
         coefficients = (GibbsPosterior if problem.has_closed_form else Approximation)(problem).draw(1, rng)[0]
         signal = root @ coefficients[-problem.p :]
         offset = (problem.design(centre[None]) @ coefficients).item()
-        population = Population(root.T, 0.0, centre, signal @ root, offset, signal @ signal)
+        population = Population(Factored(root.T), centre, signal @ root, offset, signal @ signal)
 
         def draw() -> tuple[Array, Array]:
             normals = rng.standard_normal((n, len(root)))
