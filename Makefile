@@ -2,6 +2,7 @@
 PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14; do \
 	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && { echo $$p; break; }; done)
 BIN = .venv/bin
+IN_PARALLEL = -q -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: report test test-lowest lint reference
 
@@ -9,14 +10,14 @@ report: .venv/installed
 	$(BIN)/ppl-gibbs validate --out reports/runs/default
 
 test: .venv/installed
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest $(IN_PARALLEL)
 
 # The tests again, with every dependency at the lowest version that pyproject.toml allows.
 test-lowest:
 	$(PYTHON) -m venv --clear build/lowest
 	grep -o '"[^"]*>=[^"]*"' pyproject.toml | sed -nE 's/^"([a-z0-9-]+)[^>]*>=([0-9.]+).*/\1==\2/p' > build/lowest.txt
 	build/lowest/bin/pip install --quiet --constraint build/lowest.txt --editable ".[dev]"
-	build/lowest/bin/pytest -q -n auto --maxprocesses 4
+	build/lowest/bin/pytest $(IN_PARALLEL)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

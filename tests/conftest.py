@@ -1,8 +1,10 @@
+import gc
 import json
 from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pytensor
 import pytest
 from hypothesis import settings
 
@@ -14,6 +16,13 @@ settings.register_profile("quick", max_examples=40, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 SHARED = Path(__file__).parents[2] / "shared"
+
+
+def pytest_collection_finish():
+    """Building graphs otherwise spends much of its time on tracebacks and on collecting garbage."""
+    pytensor.config.traceback__limit = 0
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")

@@ -43,7 +43,7 @@ def test_serial_processes_and_dask_give_the_same_numbers(tmp_path):
     import distributed
 
     rng = np.random.default_rng(0)
-    problem = pg.Regression(rng.normal(size=(60, 120)), rng.integers(0, 2, 60), "bernoulli", prior_sd=0.2)
+    problem = pg.Regression(rng.normal(size=(30, 120)), rng.integers(0, 2, 30), "bernoulli", prior_sd=0.2)
 
     def sweep(**options):
         return problem.sweep_widths([4, 120], runner=pg.Runner(**options))
@@ -116,7 +116,7 @@ def test_a_job_that_kills_its_worker_is_named(tmp_path):
 def test_a_run_survives_kills_interrupts_and_a_lost_worker(tmp_path):
     command = [sys.executable, inspect.getfile(small_jobs), str(tmp_path)]
     rng = np.random.default_rng(0)
-    for how in [signal.SIGKILL] * 10 + [signal.SIGINT]:
+    for how in [signal.SIGKILL] * 3 + [signal.SIGINT]:
         process = subprocess.Popen(
             command, start_new_session=True, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
         )

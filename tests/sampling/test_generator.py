@@ -1,6 +1,5 @@
 """The generated models' truths, at tiny sizes, against importance sampling of PyMC's own density."""
 
-import gc
 import itertools
 
 import generated
@@ -38,15 +37,6 @@ SEEDS = {
     "random_slopes": [210],
 }
 """Their priors keep the scales from zero, as one Student-t proposal cannot cover a funnel."""
-
-
-@pytest.fixture(autouse=True)
-def quick_graphs():
-    """Building graphs otherwise spends much of its time on tracebacks and on collecting garbage."""
-    gc.disable()
-    with pytensor.config.change_flags(traceback__limit=0):
-        yield
-    gc.enable()
 
 
 def batched_log_density(model):
