@@ -11,9 +11,8 @@ import zoo
 import ppl_gibbs as pg
 from ppl_gibbs.jobs.runner import Job
 
-DEVELOPMENT = generated.DEVELOPMENT | generated.FURTHER
-FAMILIES = DEVELOPMENT | generated.HELD_OUT
-SETS = {"zoo": zoo.ALL, "development": DEVELOPMENT, "held-out": generated.HELD_OUT}
+FAMILIES = generated.FOR_WORK | generated.HELD_OUT
+SETS = {"zoo": zoo.ALL, "development": generated.FOR_WORK, "held-out": generated.HELD_OUT}
 
 
 def one_model(name, seeds):

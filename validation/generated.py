@@ -1,6 +1,6 @@
 """Models that nobody tuned to, each drawn from a seed together with its evidence, good to 0.002 nats.
 
-Work on the estimator with `DEVELOPMENT` and `FURTHER`; keep `HELD_OUT` for judging it. Run this file to see
+Work on the estimator with `FOR_WORK`; keep `HELD_OUT` for judging it. Run this file to see
 how far the truths move when every grid is made twice as fine.
 """
 
@@ -33,6 +33,7 @@ from generated_parts import (
     stationary_ar,
     unbalanced_groups,
 )
+from generated_varied import VARIED
 from scipy import stats
 
 DEVELOPMENT = {}
@@ -233,12 +234,15 @@ def latent_gp(rng, size):
     return Draft(f"{size} points, {kernel}, {priors}; {response}", declare, log_evidence)
 
 
+FOR_WORK = DEVELOPMENT | FURTHER | VARIED
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 50], metavar=("FIRST", "END"))
     parser.add_argument("--held-out", action="store_true")
     options = parser.parse_args()
-    families = HELD_OUT if options.held_out else DEVELOPMENT | FURTHER
+    families = HELD_OUT if options.held_out else FOR_WORK
     for seed in range(*options.seeds):
         name, size, _ = _outline(seed, families)
         start = time.process_time()

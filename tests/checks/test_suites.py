@@ -28,16 +28,17 @@ def suites(monkeypatch):
     return started
 
 
-def test_the_default_suite_at_its_defaults(run_cli, suites):
-    status, printed = run_cli("validate")
+def test_the_default_suite(run_cli, suites):
+    """`make report`, which CI runs too, has it at full size."""
+    status, printed = run_cli("validate", "--n=40", "--widths=10,80", "--set=peers=false", "--workers=1")
     assert (status, "all 10 planted faults were caught" in printed) == (0, True), printed
     assert_each_side_matters(*suites)
     report = pg.Report.read("ppl-gibbs-report")
     assert len(set(report.seeds.values())) == len(report.seeds)
     checks = {check.name: check for check in report.checks}
-    check = checks["SMC, p = 400: log Z"]
+    check = checks["SMC, p = 80: log Z"]
     moved = (
-        GibbsPosterior(suites[0].focus, 200 * (1 + check.smallest_beta_error)).log_partition - check.expected
+        GibbsPosterior(suites[0].focus, 40 * (1 + check.smallest_beta_error)).log_partition - check.expected
     )
     assert abs(moved) == pytest.approx(check.tolerance, rel=0.01)
 

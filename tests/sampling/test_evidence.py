@@ -193,12 +193,12 @@ def test_new_data_need_no_compilation_and_memory_stays_flat():
         lambda event, *_, **__: compilations.append("backend_compile" in event)
     )
     sizes = []
-    for seed in range(1, 81):
+    for seed in range(1, 61):
         pg.evidence(_logistic(seed), route="fitted")
-        if seed in (20, 80):
+        if seed in (20, 60):
             gc.collect()
             sizes.append(psutil.Process().memory_info().rss)
     assert not any(compilations)
-    assert sizes[1] - sizes[0] < 15e6
+    assert sizes[1] - sizes[0] < 10e6
     pg.evidence(pg.Regression(np.ones((17, 2)), np.ones(17), "bernoulli", prior_sd=3).model())
     assert any(compilations)

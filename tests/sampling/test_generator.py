@@ -13,7 +13,7 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
 from scipy import integrate, special, stats
 
-FAMILIES = generated.DEVELOPMENT | generated.FURTHER | generated.HELD_OUT
+FAMILIES = generated.FOR_WORK | generated.HELD_OUT
 SEEDS = {
     "iid_groups": [17, 422],
     "regression": [17, 422],
@@ -58,7 +58,7 @@ def importance_sample(model, draws=10_000):
     for count in [1500] * 8 + [draws]:
         proposal = stats.multivariate_t(mean, covariance, df=6, seed=rng)
         points = np.clip(proposal.rvs(count), -12, 12)
-        logs = log_density(points) - proposal.logpdf(points)
+        logs = np.fmax(log_density(points), -np.inf) - proposal.logpdf(points)  # Overflow gives NaN.
         # Capped weights keep a few draws from collapsing the next proposal.
         capped = special.softmax(np.minimum(logs, np.sort(logs)[-50]))
         mean, covariance = capped @ points, np.cov(points.T, aweights=capped)

@@ -105,10 +105,10 @@ class Conditional:
             if is_stale := is_coarse or not split.outer:
                 setting, count = finer(marginal, level.hardest, setting, rng), fewest
             else:
-                proposal, count = (
-                    level.refitted(),
-                    round(level.size * min(2, effort.left / level.seconds / 6)),
-                )
+                # Draws that were added only to dilute a heavy one do not count towards the next level.
+                doubled = 2 * (count if index else level.size)
+                proposal = level.refitted()
+                count = round(min(doubled, level.size * effort.left / level.seconds / 6))
 
 
 def _filled(level: ConditionalLevel, count: int, *, may_refit: bool) -> ConditionalLevel:
