@@ -35,6 +35,12 @@ SEEDS = {
     "group_variances": [14],
     "dirichlet_multinomial": [6],
     "random_slopes": [210],
+    "shared_frailty": [11],
+    "zero_inflated_groups": [24],
+    "waiting_times": [20],
+    "drifting_coefficient": [146],
+    "power_law_spectrum": [19],
+    "two_blocks": [2111],
 }
 """Their priors keep the scales from zero, as one Student-t proposal cannot cover a funnel."""
 
@@ -70,7 +76,9 @@ def importance_sample(model, draws=10_000):
 def test_every_spelling_has_the_stated_evidence(name):
     # A family's two seeds are its two routes to the truth, such as quadrature and a closed form.
     for spelling, seed in zip(FAMILIES[name].spellings, itertools.cycle(SEEDS[name])):
-        case = generated.generate(seed, {name: FAMILIES[name]}, spelling, size=4)
+        # A spectrum's later waves are a funnel under any prior.
+        size = 2 if name == "power_law_spectrum" else 4
+        case = generated.generate(seed, {name: FAMILIES[name]}, spelling, size=size)
         estimate, se = importance_sample(case.model)
         assert se < 0.08, case.description
         assert estimate == pytest.approx(case.log_evidence, abs=0.05 + 4 * se), case.description
