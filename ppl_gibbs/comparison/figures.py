@@ -39,7 +39,7 @@ def _curve_panel(curve: pd.DataFrame) -> Panel:
     series = []
     for name, rows in curve.groupby("model", sort=False):
         label = str(name) + ("" if rows["reliable"].all() else " (NOT RELIABLE at some scales)")
-        series.append(Series.around(label, rows["scale"], rows.iloc[:, 2], rows["se"]))
+        series.append(Series.around(label, rows["scale"], rows.iloc[:, 2], rows["se"], style="marked"))
     return Panel.of("Evidence against the prior's scale", "scale", "log evidence", *series, xscale="log")
 
 
@@ -87,5 +87,5 @@ def _add_curve(report: Report, table: pd.DataFrame, curve: pd.DataFrame) -> None
     else:
         report.summary.append(f"{best} leads at every prior scale tried.")
     text = "Each model's priors are widened by the same factor, each effect once."
-    figure = Figure.of("prior-scale", "Bands are two standard errors.", _curve_panel(curve))
+    figure = Figure.of("prior-scale", "Only the marked scales were run. Bands are two standard errors.", _curve_panel(curve))
     report.sections.append(Section.of("Dependence on the prior", text, figure, Table.of(curve.iloc[:, :6])))

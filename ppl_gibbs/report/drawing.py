@@ -114,6 +114,8 @@ def _draw_series(ax: Axes, series: Series, colour: str) -> Any:
         (handle,) = ax.plot(x, y, **_LINES[series.style], **common)
         if len(low):
             ax.fill_between(x, low, high, color=colour, alpha=0.2, linewidth=0)
+    if is_named and series.style == "points":
+        ax.set_xmargin(0.5 / max(len(x) - 1, 1))
     if is_named and len(x) > 4:
         ax.tick_params(axis="x", labelrotation=35, labelrotation_mode="xtick")
     return handle
