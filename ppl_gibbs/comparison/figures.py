@@ -87,5 +87,7 @@ def _add_curve(report: Report, table: pd.DataFrame, curve: pd.DataFrame) -> None
     else:
         report.summary.append(f"{best} leads at every prior scale tried.")
     text = "Each model's priors are widened by the same factor, each effect once."
-    figure = Figure.of("prior-scale", "Only the marked scales were run. Bands are two standard errors.", _curve_panel(curve))
+    figure = Figure.of(
+        "prior-scale", "Only the marked scales were run. Bands are two standard errors.", _curve_panel(curve)
+    )
     report.sections.append(Section.of("Dependence on the prior", text, figure, Table.of(curve.iloc[:, :6])))
