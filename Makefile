@@ -9,8 +9,9 @@ IN_PARALLEL = -q -n auto --maxprocesses 4 --dist worksteal
 report: .venv/installed
 	$(BIN)/ppl-gibbs validate --out reports/runs/default
 
+# Idle BLAS threads otherwise spin on the cores that the other tests need.
 test: .venv/installed
-	$(BIN)/pytest $(IN_PARALLEL)
+	OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest $(IN_PARALLEL)
 
 # The tests again, with every dependency at the lowest version that pyproject.toml allows.
 test-lowest:

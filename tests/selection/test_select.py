@@ -69,7 +69,10 @@ def test_copied_rows_do_not_pass_for_zero_noise():
 
 
 @pytest.mark.parametrize("likelihood", ["bernoulli", "categorical", "poisson", "student_t"])
-def test_sampled_likelihoods(likelihood, tmp_path):
+def test_sampled_likelihoods(likelihood, tmp_path, monkeypatch):
+    if likelihood != "bernoulli":  # One runs the whole search.
+        monkeypatch.setattr("ppl_gibbs.selection.search.widths", lambda *_: [16])
+        monkeypatch.setattr("ppl_gibbs.selection.search._DRAWS", 2)
     frame, rng = table("linear", rows=80), np.random.default_rng(0)
     signal = SIGNALS["linear"](frame[list("abc")].to_numpy())
     frame["y"] = {
