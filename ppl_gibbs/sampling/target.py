@@ -66,8 +66,8 @@ class Target(Protocol):
     def log_terms(self) -> Callable[..., Sequence[Any]]:
         """From one value of each latent, then the data, to the log prior, constraint and likelihood.
 
-        Each is an array of terms to be summed, or a list of such arrays. They are followed by the location,
-        scale, gain and noise of each of the layout's blocks.
+        Each is an array of terms to be summed, or a list of such arrays; the prior's list has one for each
+        latent. They are followed by the location, scale, gain and noise of each of the layout's blocks.
         """
 
     @property

@@ -17,6 +17,7 @@ from .split import Split
 
 _SECONDS_A_CALL = 1e-4
 _MOST_NUMBERS = 2e6
+_PRIORS_A_CALL = 256
 
 
 class NoCurvature(Exception):
@@ -30,6 +31,7 @@ class _Programs:
         self.gradients = jax.jit(_for_each(jax.value_and_grad(self._height, has_aux=True)))
         self.products = jax.jit(jax.vmap(self._products, (0, 0, None, None, None, None)), static_argnums=5)
         self.by_group = jax.jit(self._by_group, static_argnums=5)
+        self.outer_prior = jax.jit(jax.vmap(self._outer_prior, (None, 0, None)))
 
     def _terms(self, function: Callable[..., Any], x: Any, theta: Any, data: Any) -> Any:
         split, layout = self._split, self._split.layout
@@ -40,6 +42,10 @@ class _Programs:
         terms = self._terms(self._local if is_local else self._whole, x, theta, data)
         prior, constraint, likelihood = map(total, terms)
         return prior + constraint + _weighted(weights[2], likelihood), likelihood
+
+    def _outer_prior(self, x: Any, theta: Any, data: Any) -> Any:
+        priors = self._terms(self._whole, x, theta, data)[0]
+        return total([priors[latent] for latent in self._split.outer] if isinstance(priors, list) else [])
 
     def _products(self, x: Any, theta: Any, probes: Any, weights: Any, data: Any, is_local: bool) -> Any:
         gradient = jax.grad(lambda x: -self._height(x, theta, weights, data, is_local)[0])
@@ -123,6 +129,12 @@ class ConditionalDensity:
             results.append(self._programs.products(x, theta, chunk, self.weights, self._data, is_local))
         products = np.concatenate(results, axis=1)[:, : len(probes)]
         return products if np.isfinite(products.sum()) else np.nan_to_num(products, posinf=0, neginf=0)
+
+    @double_precision()
+    def outer_prior(self, theta: Array, x: Array) -> Array:
+        """The log prior of any number of θ at one x. It is flat for a target that does not itemise it."""
+        chunks = np.resize(theta, (-(-len(theta) // _PRIORS_A_CALL), _PRIORS_A_CALL, theta.shape[1]))
+        return np.ravel([self._programs.outer_prior(x, chunk, self._data) for chunk in chunks])[: len(theta)]
 
     @double_precision()
     def by_group(self, theta: Array, x: Array) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ from .proposal import Proposal, capped, effective_size
 _MOST_KEPT_NUMBERS = 4e6
 _DRAWING_SECONDS = 8.0
 _DRAWS_TO_REFIT = 60
+_TAINTED_NEIGHBOURS, _MOST_NEIGHBOURS = 16, 64
 _WITNESSES = 32
 _WITNESS_MOVES = 9
 
@@ -124,7 +125,7 @@ class ConditionalLevel:
     def _doubted(self, draws: Draws) -> tuple[Array, Array]:
         """Two shares of the posterior for each draw whose fit failed, or where one chain outweighs the rest.
 
-        One is their own. The other is what they would add if they weighed as much as the nearest sound draw.
+        One is their own. The other is what they would add if they weighed as much as the sound draws nearby.
         """
         is_dead = np.isnan(draws.leads)
         # Without θ the chains are simply draws. Where x meets walls, a fit may have started behind one.
@@ -134,12 +135,19 @@ class ConditionalLevel:
         is_doubted |= ~draws.is_faithful
         hoped, is_resolved = draws.log_weights.copy(), ~is_doubted & ~is_dead
         if is_doubted.any() and is_resolved.any() and draws.theta.size:
-            places = self.proposal.whiten(draws.theta)
-            nearest = KDTree(places[is_resolved]).query(places[is_doubted], eps=1)[1]
-            hoped[is_doubted] = np.maximum(hoped[is_doubted], hoped[is_resolved][nearest])
+            hoped[is_doubted] = self._carried(draws, is_doubted, is_resolved)
         total = np.logaddexp.reduce(hoped)
         own = np.exp(draws.log_weights - total) * is_doubted
         return own, np.exp(hoped - total) * is_doubted - own
+
+    def _carried(self, draws: Draws, is_doubted: Array, is_resolved: Array) -> Array:
+        """The doubted draws' log weights, if the weight or the likelihood nearby holds on: the lower in all."""
+        nearest = _sound_neighbours(self.proposal.whiten(draws.theta), is_doubted, is_resolved)
+        priors = self.marginal.density.outer_prior(draws.theta, self.marginal.memory.means[0])
+        ratios, log_weights = priors - self.proposal.log_density(draws.theta), draws.log_weights[nearest]
+        with np.errstate(invalid="ignore"):
+            guesses = log_mean(log_weights), log_mean(log_weights - ratios[nearest]) + ratios[is_doubted]
+        return min((np.maximum(guess, draws.log_weights[is_doubted]) for guess in guesses), key=logsumexp)
 
     @property
     def has_failed_fits(self) -> bool:
@@ -162,7 +170,7 @@ class ConditionalLevel:
         unresolved = float(lacking.sum() + own @ ~draws.is_faithful)
         inner, outer = split.names(split.inner), split.names(split.outer)
         return Findings(
-            se=math.hypot(self.summary["se"], missed, unresolved),
+            se=math.hypot(self.summary["se"], missed + unresolved),
             spread=float(self._log_zs.std(ddof=1)),
             missed=missed,
             unresolved=unresolved,
@@ -250,6 +258,18 @@ class ConditionalLevel:
                 rows, chains = np.unravel_index(chosen, log_weights.shape)
                 values[places] = split.joined(at[rows], inner.x[rows, chains])
         return values
+
+
+def _sound_neighbours(places: Array, is_doubted: Array, is_resolved: Array) -> Array:
+    """For each doubted draw, a sample from as many of the nearest sound ones as there are doubted ones."""
+    doubted, is_clear = places[is_doubted], is_resolved.copy()
+    # Where the integral starts to fail, a draw looks sound only if all its chains fall short.
+    is_clear[KDTree(places).query(doubted, _TAINTED_NEIGHBOURS, eps=1)[1]] = False
+    sound = np.flatnonzero(is_clear if is_clear.any() else is_resolved)
+    count = min(len(doubted), len(sound))
+    stride = -(-count // _MOST_NEIGHBOURS)
+    sound = sound[::stride]
+    return sound[KDTree(places[sound]).query(doubted, range(1, count // stride + 1), eps=1)[1]]
 
 
 def _tail_shape(log_weights: Array) -> float:
