@@ -23,6 +23,7 @@ from .programs import double_precision, kept
 
 # A dense fit costs the cube of the dimension at each of its steps.
 MOST_DENSE = 1200
+_FEW = 8
 PRIOR, CONSTRAINT, LIKELIHOOD, REFERENCE = range(4)
 """The four log terms: the prior, any constraint on it, the likelihood, and a fitted reference."""
 
@@ -74,6 +75,10 @@ class Density:
         blocks = self.layout.coordinates(self.layout.blocks)
         self.parents = np.delete(np.arange(self.size), blocks) if len(blocks) else blocks
         """In a hierarchical model, the coordinates outside its blocks."""
+        sizes = [math.prod(shape) for shape in self.layout.shapes]
+        small = tuple(latent for latent, size in enumerate(sizes) if size <= _FEW < max(sizes))
+        self.scales = self.parents if len(blocks) else self.layout.coordinates(small)
+        """The coordinates that may scale many others, through the prior or by multiplying them."""
 
     @cached_property
     def _identity(self) -> Chart:

@@ -20,12 +20,13 @@ from .charts import Gaussian, Mixture
 from .density import Density
 from .modes import Modes
 from .replicates import Replicates, out_of_reach
-from .smc import Plan, Route, pilot, settle
+from .settling import settle
+from .smc import Plan, Route, pilot
 from .survey import Survey, fitted_plans
 from .verdict import LIMITS, Findings
 
 _USUAL_REPLICATES = 16
-_MOST_SETTLING_MOVES = 90
+_MOST_SETTLING_ROUNDS = 30
 
 
 @dataclass
@@ -142,9 +143,9 @@ class Joint:
         plan, cloud = pilot(self.tempering, self._density.pilot_size, self.rng, 0.8)
         # Lagging particles would be mistaken for missed mass. And tempering suppresses large random scales
         # until its very end, so their tail must be given time to fill.
-        moves = 30 if self._density.is_hierarchical else 3
-        for _ in range(plan.complete * _MOST_SETTLING_MOVES // moves):
-            cloud, changes = settle(plan, cloud, moves, self.rng)
+        rounds = 10 if len(self._density.scales) else 1
+        for _ in range(plan.complete * _MOST_SETTLING_ROUNDS // rounds):
+            cloud, changes = settle(plan, cloud, rounds, self.rng)
             if np.all(np.abs(changes.mean(axis=0)) <= 1.5 * changes.std(axis=0) / np.sqrt(len(changes))):
                 break
         return self.tempering.chart.points(cloud.z if plan.complete else cloud.z[:0])
@@ -198,6 +199,7 @@ class Joint:
         self._effort.activity = "tempering from the prior"
         particles = self._density.pilot_size * (2 if self._density.seconds < 1e-6 else 1)
         plan, _ = pilot(self.tempering, particles, self.rng, 0.6)
+        plan = replace(plan, has_leaps=bool(len(self._density.scales)))
         length = float(np.clip(0.02 * particles / max(plan.lengths.sum(), 1e-9), 0.1, 0.3))
         levels: list[JointLevel] = []
         while True:

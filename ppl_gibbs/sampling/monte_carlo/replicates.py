@@ -8,6 +8,7 @@ from scipy.special import expit, logsumexp, softmax
 from ppl_gibbs.support.arrays import Array, widening
 
 from .charts import Mixture
+from .settling import settle
 from .smc import (
     Cloud,
     Divergence,
@@ -16,7 +17,6 @@ from .smc import (
     follow,
     move,
     retrace,
-    settle,
 )
 
 _KEPT_PARTICLES = 4096
@@ -132,7 +132,7 @@ class Replicates:
         """Whether further moves shift all replicates the same way, which shows a lack of equilibrium."""
         alive = [clouds[0] for clouds in self.clouds if clouds[0].log_total > -np.inf]
         shifts = [
-            settle(self.plans[0], cloud.resampled(min(256, self.particles // 2), rng), 30, rng)[1].mean(
+            settle(self.plans[0], cloud.resampled(min(256, self.particles // 2), rng), 10, rng)[1].mean(
                 axis=0
             )
             for cloud in alive

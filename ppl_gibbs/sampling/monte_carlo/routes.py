@@ -25,6 +25,7 @@ MOST_JOINT = 20_000
 MOST_DENSE_ON_REQUEST = 6000
 # A small model's many scales are better sampled with gradients, as the joint routes do.
 _SMALL_MODEL, _MANY_SCALES = 100, 16
+_MOST_IN_A_MILD_FUNNEL = 24
 
 
 class Routes:
@@ -100,7 +101,8 @@ class Routes:
         density = ConditionalDensity(self.target, split, weights, self.cost, self.effort)
         has_groups = any(later.groups for later in splits[splits.index(split) + 1 :])
         # Resampling suits long annealing better, unless a Gaussian prior with a random scale makes a funnel.
-        suits_joint = self.is_dense and not (split.outer and split.has_gaussian_prior)
+        has_funnel = split.outer and split.has_gaussian_prior and self.size > _MOST_IN_A_MILD_FUNNEL
+        suits_joint = self.is_dense and not has_funnel
         return source.levels(density, has_alternative=has_groups or suits_joint)
 
     def _joint(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:

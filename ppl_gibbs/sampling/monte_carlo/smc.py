@@ -16,12 +16,12 @@ from ppl_gibbs.support.arrays import Array
 from .charts import Chart
 from .density import LIKELIHOOD, Density, Flowed, Tempered, combine
 from .kernels import DataPull
+from .leaps import LEAPS, leapt
 
 _ACCEPTANCE = 0.86
 # A quarter turn makes a Gaussian's draws independent; a little more cancels skew between stages.
 _TURN = 0.6 * np.pi
 _MOST_STEPS = 14
-_MOST_WATCHED = 8
 _DIVERGENCE = 20.0
 _MOST_PILOT_STAGES = 1000
 _MOST_STARTING_NUMBERS = 2e7
@@ -115,6 +115,7 @@ class Plan:
     """Starting draws for each particle, where most of the start has no likelihood."""
     most_steps: int = _MOST_STEPS
     complete: bool = True
+    has_leaps: bool = False
 
     def steps(self, stage: Stage) -> int:
         return _steps(stage.angle, self.most_steps)
@@ -122,7 +123,9 @@ class Plan:
     @property
     def cost(self) -> int:
         """Evaluations for each particle."""
-        return self.oversampling + sum(self.steps(stage) + 1 for stage in self.stages[1:])
+        return self.oversampling + sum(
+            self.steps(stage) + 1 + LEAPS * self.has_leaps for stage in self.stages[1:]
+        )
 
     def slowed(self) -> "Plan":
         """The same trajectories in steps half as long."""
@@ -182,6 +185,11 @@ def move(
     return Cloud(flowed.z, flowed.terms, cloud.log_weights), 1 - float(rejected.mean())
 
 
+def leap(route: Route, cloud: Cloud, stage: Stage, rng: np.random.Generator) -> Cloud:
+    moved = leapt(route.density, route.tempered(stage.weights), cloud.z, cloud.terms, rng)
+    return Cloud(*moved, cloud.log_weights)
+
+
 class Divergence(NamedTuple):
     """Shares of the posterior from which a trajectory blows up."""
 
@@ -206,25 +214,6 @@ def divergence(plan: Plan, cloud: Cloud, rng: np.random.Generator) -> Divergence
     return Divergence(cloud.weights @ blown[0], cloud.weights @ (blown[1] & blown[2]))
 
 
-def settle(plan: Plan, cloud: Cloud, moves: int, rng: np.random.Generator) -> tuple[Cloud, Array]:
-    """Keep moving a final cloud. Also gives each particle's change in the quantities that lag most.
-
-    These are the log likelihood and any parents of hierarchical latents, in units of their spread.
-    """
-    route, stage = plan.route, plan.stages[-1]
-
-    def slow_quantities(cloud: Cloud) -> Array:
-        parents = route.density.parents[:_MOST_WATCHED]
-        points = route.chart.points(cloud.z)[:, parents] if len(parents) else cloud.z[:, :0]
-        return np.column_stack([cloud.terms[:, LIKELIHOOD], points])
-
-    before = slow_quantities(cloud)
-    for _ in range(moves):
-        cloud, _ = move(route, cloud, stage, plan.steps(stage), rng)
-    after = slow_quantities(cloud)
-    return cloud, np.nan_to_num((after - before) / after.std(axis=0), posinf=0, neginf=0)
-
-
 def follow(plan: Plan, count: int, rng: np.random.Generator) -> tuple[Cloud, Array]:
     """One replicate: its final cloud, and (log normaliser, mean log likelihood, resampled) at each stage."""
     cloud = plan.route.start(count * plan.oversampling, rng)
@@ -240,6 +229,7 @@ def follow(plan: Plan, count: int, rng: np.random.Generator) -> tuple[Cloud, Arr
             cloud = cloud.resampled(count, rng)
         if i < len(plan.stages) - 1:
             cloud, _ = move(plan.route, cloud, stage, plan.steps(stage), rng)
+            cloud = leap(plan.route, cloud, stage, rng) if plan.has_leaps else cloud
     return cloud, trace
 
 

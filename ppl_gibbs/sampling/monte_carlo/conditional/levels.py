@@ -69,7 +69,7 @@ class Conditional:
         effort.activity = f"tuning the integral over {', '.join(split.names(split.inner))}"
         most_turns = 1 if has_alternative else math.inf
         setting = (
-            Setting() if split.is_gaussian else tuned(marginal, proposal, _FEWEST_DRAWS, most_turns, rng)
+            Setting() if split.is_gaussian else tuned(marginal, proposal, _fewest(marginal), most_turns, rng)
         )
         if setting.turns > most_turns and is_located:
             self._found = marginal.fitted_values(proposal, rng)
@@ -79,7 +79,7 @@ class Conditional:
         self, marginal: Marginal, proposal: Proposal, is_located: bool, setting: Setting, most_turns: float
     ) -> Iterator[ConditionalLevel]:
         split, effort, rng = marginal.density.split, marginal.density.effort, self.rng
-        count = fewest = max(_FEWEST_DRAWS, marginal.round_size)
+        count = fewest = _fewest(marginal)
         is_stale = bool(setting.turns) or len(proposal.modes) > 1 or not is_located
         for index in range(_MOST_LEVELS):
             if setting.turns > most_turns:
@@ -109,6 +109,10 @@ class Conditional:
                 doubled = 2 * (count if index else level.size)
                 proposal = level.refitted()
                 count = round(min(doubled, level.size * effort.left / level.seconds / 6))
+
+
+def _fewest(marginal: Marginal) -> int:
+    return max(_FEWEST_DRAWS, marginal.round_size)
 
 
 def _filled(level: ConditionalLevel, count: int, *, may_refit: bool) -> ConditionalLevel:

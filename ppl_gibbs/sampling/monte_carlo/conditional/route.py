@@ -141,7 +141,7 @@ class ConditionalLevel:
         return own, np.exp(hoped - total) * is_doubted - own
 
     def _carried(self, draws: Draws, is_doubted: Array, is_resolved: Array) -> Array:
-        """The doubted draws' log weights, if the weight or the likelihood nearby holds on: the lower in all."""
+        """Log weights for the doubted draws, by the weight or likelihood nearby, whichever adds less."""
         nearest = _sound_neighbours(self.proposal.whiten(draws.theta), is_doubted, is_resolved)
         priors = self.marginal.density.outer_prior(draws.theta, self.marginal.memory.means[0])
         ratios, log_weights = priors - self.proposal.log_density(draws.theta), draws.log_weights[nearest]
