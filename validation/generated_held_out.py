@@ -10,170 +10,152 @@ from generated_parts import (
     declared,
     effects,
     family,
+    grouped,
     log_uniform,
+    named,
     normal,
     normal_response,
+    other_response,
+    persistence_prior,
     pick,
     scale_prior,
-    unbalanced_groups,
-    uniform,
+    simulate_ar,
+    stationary_ar,
 )
-from scipy import special
+from scipy import special, stats
 
 HELD_OUT = {}
 
 
-def _groups(rng, size, response, true_mean):
-    spread, scale = log_uniform(rng, 0.03, 1.2), scale_prior(rng, widest=5)
-    priors, group = [normal(pick(rng, 1.5, 3)), scale], unbalanced_groups(rng, size)
-    y = response.draw(rng.normal(true_mean, spread, size)[group])
+@family(HELD_OUT, "centred", "non-centred", "indexed")
+def graded_ratings(rng, size):
+    """Each rater leans high or low on a scale whose cutpoints are known."""
+    cutpoints = np.linspace(-1.5, 1.5, pick(rng, 2, 4))
+    edges = np.concatenate([[-np.inf], cutpoints, [np.inf]])
+
+    def log_density(y, eta):
+        low, high = edges[y], edges[y + 1]
+        return special.log_expit(high - eta) + special.log_expit(eta - low) + np.log(-np.expm1(low - high))
+
+    response = Response(
+        f"ordered logistic, {len(edges) - 1} grades",
+        lambda eta: np.searchsorted(cutpoints, rng.logistic(eta)),
+        lambda eta, y: pm.OrderedLogistic("y", eta, cutpoints, compute_p=False, observed=y),
+        log_density=log_density,
+        information=lambda y: np.full(len(y), 0.5),
+    )
+    return grouped(rng, size, response, rng.uniform(-1, 1))
+
+
+@family(HELD_OUT, "centred", "non-centred", "indexed")
+def batch_lifetimes(rng, size):
+    shape = pick(rng, 0.7, 1.5, 3)
+    response = Response(
+        f"Weibull({shape})",
+        lambda eta: np.exp(eta) * rng.weibull(shape, len(eta)),
+        lambda eta, y: pm.Weibull("y", shape, pt.exp(eta), observed=y),
+        log_density=lambda y, eta: np.log(shape / y) + (z := shape * (np.log(y) - eta)) - np.exp(z),
+        information=lambda y: np.full(len(y), 2.0 * shape**2),
+    )
+    return grouped(rng, size, response, rng.uniform(-1, 1))
+
+
+@family(HELD_OUT, "centred", "non-centred")
+def wide_regression(rng, size):
+    """More weights than rows. The rows are orthonormal, so each one's predictor is independent."""
+    width = min(size, 200)
+    rows, spread = max(round(width * rng.uniform(0.3, 0.9)), 2), log_uniform(rng, 0.1, 1.2)
+    features, response = np.linalg.qr(rng.normal(size=(width, rows)))[0].T, other_response(rng)
+    priors = [normal(pick(rng, 1.5, 3)), scale_prior(rng, widest=5)]
+    y = response.draw(rng.normal(0.5, 0.5) + features @ rng.normal(0, spread, width))
 
     def declare(spelling):
         mean, sd = map(declared, ["intercept", "sd"], priors)
-        response.observe(effects("effect", mean, sd, size, group, spelling), y)
+        response.observe(mean + features @ effects("w", 0, sd, width, ..., spelling), y)
+
+    def log_evidence(fineness):
+        log_likelihood = truths.groups_likelihood(response, y, np.arange(rows), fineness)
+        return truths.integrate_priors(log_likelihood, priors, fineness)
+
+    description = f"{width} weights, {rows} rows, sd {priors[1]} (truly {spread}); {response}"
+    return Draft(description, declare, log_evidence)
+
+
+@family(HELD_OUT, "centred", "non-centred")
+def annual_maxima(rng, size):
+    """Gumbel maxima whose location persists from year to year."""
+    years, width = min(size, 300), log_uniform(rng, 0.3, 1.5)
+    response = Response(
+        f"Gumbel, scale {width}",
+        lambda eta: rng.gumbel(eta, width),
+        lambda eta, y: pm.Gumbel("y", eta, width, observed=y),
+        log_density=lambda y, eta: (z := (eta - y) / width) - np.exp(z) - np.log(width),
+        information=lambda y: np.full(len(y), 2 / width**2),
+    )
+    priors, spread = [scale_prior(rng, widest=5), persistence_prior(rng)], log_uniform(rng, 0.1, 1.2)
+    y = response.draw(simulate_ar(rng, years, spread, rng.uniform(0.3, 0.95)))
+
+    def declare(spelling):
+        response.observe(stationary_ar(*map(declared, ["sd", "rho"], priors), years, spelling), y)
 
     def log_evidence(fineness):
         return truths.integrate_priors(
-            truths.groups_likelihood(response, y, group, fineness), priors, fineness
+            truths.chain_likelihood(response, y, 0.0, None, fineness), priors, fineness
         )
 
-    return Draft(
-        f"{size} groups, {len(y)} rows, sd {scale} (truly {spread}); {response}", declare, log_evidence
-    )
-
-
-@family(HELD_OUT, "centred", "non-centred", "indexed")
-def shared_frailty(rng, size):
-    """Each group has its own log hazard, and the study ends before some of the events."""
-    end = log_uniform(rng, 0.5, 5)
-    response = Response(
-        f"exponential, censored at {end}",
-        lambda eta: np.minimum(rng.exponential(np.exp(-eta)), end),
-        lambda eta, y: pm.Censored("y", pm.Exponential.dist(pt.exp(eta)), None, end, observed=y),
-        log_density=lambda y, eta: (y < end) * eta - y * np.exp(eta),
-        information=lambda y: np.full(len(y), 2.0),
-    )
-    return _groups(rng, size, response, rng.uniform(-1, 0.5))
-
-
-@family(HELD_OUT, "centred", "non-centred", "indexed")
-def zero_inflated_groups(rng, size):
-    """A group with only zeros may have a low rate, or may have been missed."""
-    seen = pick(rng, 0.6, 0.8, 0.95)
-    response = Response(
-        f"Poisson, seen with probability {seen}",
-        lambda eta: rng.poisson(np.exp(eta)) * (rng.random(len(eta)) < seen),
-        lambda eta, y: pm.ZeroInflatedPoisson("y", seen, pt.exp(eta), observed=y),
-        log_density=lambda y, eta: np.logaddexp(
-            np.log(seen) + y * eta - np.exp(eta) - special.gammaln(y + 1),
-            np.where(y == 0, np.log(1 - seen), -np.inf),
-        ),
-        information=lambda y: y + 1.0,
-    )
-    return _groups(rng, size, response, rng.uniform(0, 1.5))
-
-
-@family(HELD_OUT, "centred", "cumsum")
-def waiting_times(rng, size):
-    """Gamma durations whose log mean drifts."""
-    shape, step = pick(rng, 1, 3, 10), log_uniform(rng, 0.06, 2.4) / np.sqrt(size)
-    response = Response(
-        f"gamma({shape})",
-        lambda eta: rng.gamma(shape, np.exp(eta) / shape),
-        lambda eta, y: pm.Gamma("y", shape, shape * pt.exp(-eta), observed=y),
-        log_density=lambda y, eta: (
-            shape * (np.log(shape * y) - eta - y * np.exp(-eta)) - np.log(y) - special.gammaln(shape)
-        ),
-        information=lambda y: np.full(len(y), 2.0 * shape),
-    )
-    y, scale = response.draw(rng.normal() + rng.normal(0, step, size).cumsum()), scale_prior(rng, widest=5)
-
-    def declare(spelling):
-        sd = declared("sd", scale)
-        if spelling == "centred":
-            level = pm.GaussianRandomWalk("level", sigma=sd, init_dist=pm.Normal.dist(0, 2), shape=size)
-        else:
-            steps = sd * pm.Normal("z", shape=size - 1)
-            level = pt.concatenate([pm.Normal("first", 0, 2, shape=1), steps]).cumsum()
-        response.observe(level, y)
-
-    def log_evidence(fineness):
-        log_likelihood = truths.chain_likelihood(response, y, 0.0, 2.0, fineness)
-        return truths.integrate_priors(log_likelihood, [scale, 1.0], fineness)
-
-    return Draft(f"{size} times, step {scale} (truly {step:.2g}); {response}", declare, log_evidence)
-
-
-@family(HELD_OUT, "centred", "cumsum")
-def drifting_coefficient(rng, size):
-    response, scale = normal_response(rng), scale_prior(rng)
-    x, step = rng.normal(rng.uniform(0, 2), 1, size), log_uniform(rng, 0.05, 5) / np.sqrt(size)
-    y = response.draw(rng.normal() + x * rng.normal(0, step, size).cumsum())
-
-    def declare(spelling):
-        sd = declared("sd", scale)
-        if spelling == "centred":
-            slope = pm.GaussianRandomWalk("slope", sigma=sd, init_dist=pm.Normal.dist(0, sd), shape=size)
-        else:
-            slope = (sd * pm.Normal("z", shape=size)).cumsum()
-        response.observe(pm.Normal("intercept", 0, 2) + slope * x, y)
-
-    def log_evidence(fineness):
-        summary = truths.design_summary(y, x[:, None] * np.tri(size))
-        return truths.gaussian_evidence(summary, size, 2, response.noise, [scale], (), fineness)
-
-    return Draft(f"{size} times, step {scale} (truly {step:.2g}); {response}", declare, log_evidence)
+    description = f"{years} years, {priors[0]}, {priors[1]} (truly spread {spread}); {response}"
+    return Draft(description, declare, log_evidence)
 
 
 @family(HELD_OUT, "centred", "non-centred")
-def power_law_spectrum(rng, size):
-    """A cosine series whose amplitudes fall at an unknown rate."""
-    waves = min(size, 300)
-    rows, orders = round(waves * rng.uniform(1.5, 4)), np.arange(1, waves + 1)
-    basis = np.cos(np.pi * np.outer(np.arange(rows) + 0.5, orders) / rows)
-    response, scale, decay = normal_response(rng), scale_prior(rng), uniform(0, 3)
-    spread, true_decay = log_uniform(rng, 0.05, 3), round(rng.uniform(0.5, 2), 1)
-    y = response.draw(rng.normal() + basis @ rng.normal(0, spread * orders**-true_decay))
+def periodic_signal(rng, size):
+    """A Gaussian process with a known period, seen at uneven times."""
+    times = rng.uniform(0, 4, min(size, 80))
+    gaps = 2 * np.sin(np.pi * (times - times[:, None])) ** 2
+    jitter, response, scale = 1e-4 * np.eye(len(times)), normal_response(rng), scale_prior(rng)
+    length = named(pm.LogNormal, [0, 0.7], stats.lognorm(0.7))
+    spread, true_length = log_uniform(rng, 0.05, 3), log_uniform(rng, 0.4, 2)
+
+    def covariance(length):
+        return np.exp(-gaps / length**2) + jitter
+
+    y = response.draw(rng.normal() + spread * rng.multivariate_normal(0 * times, covariance(true_length)))
 
     def declare(spelling):
-        sd = declared("sd", scale) * pt.exp(-declared("decay", decay) * np.log(orders))
-        response.observe(pm.Normal("intercept", 0, 2) + basis @ effects("w", 0, sd, waves, ..., spelling), y)
+        sd, factor = declared("sd", scale), pt.linalg.cholesky(covariance(declared("length", length)))
+        if spelling == "centred":
+            signal = pm.MvNormal("f", 0 * times, chol=sd * factor)
+        else:
+            signal = sd * factor @ pm.Normal("z", shape=len(times))
+        response.observe(pm.Normal("intercept", 0, 2) + signal, y)
 
-    def summary(ratio, decay):
-        eigenvalues = rows / 2 * orders ** (-2 * decay[..., None])
-        return truths.spectral_summary(y, basis / np.sqrt(rows / 2), eigenvalues)(ratio)
+    def log_evidence(fineness):
+        summary = truths.covariance_summary(y, covariance)
+        return truths.gaussian_evidence(summary, len(y), 2, response.noise, [scale], [length], fineness)
 
-    return Draft(
-        f"{waves} waves, {rows} rows, sd {scale} (truly {spread}, decay {true_decay}); {response}",
-        declare,
-        lambda fineness: truths.gaussian_evidence(
-            summary, rows, 2, response.noise, [scale], [decay], fineness
-        ),
-    )
+    description = f"{len(y)} times, sd {scale} (truly {spread}, length {true_length}); {response}"
+    return Draft(description, declare, log_evidence)
 
 
 @family(HELD_OUT, "centred", "non-centred")
-def two_blocks(rng, size):
-    """Each block of predictors has its own shrinkage, and one of them may be idle."""
-    width = min(size, 300)
-    rows, cut = round(width * rng.uniform(1.5, 5)), int(np.clip(width * rng.uniform(0.1, 0.5), 2, None))
-    directions, lengths = np.linalg.qr(rng.normal(size=(rows, width)))[0], rng.lognormal(0.5, 0.7, width)
-    features, is_first = directions * lengths, np.arange(width) < cut
-    response, scales = normal_response(rng), [scale_prior(rng), scale_prior(rng)]
-    spreads = [log_uniform(rng, 0.1, 5), pick(rng, 0, log_uniform(rng, 0.02, 2))]
-    y = response.draw(rng.normal() + features @ rng.normal(0, np.where(is_first, *spreads)))
+def multiple_membership(rng, size):
+    """Each pupil has spent time at up to three schools."""
+    schools = min(size, 400)
+    rows = round(schools * rng.uniform(1.5, 5))
+    attended, shares = rng.integers(schools, size=(rows, 3)), rng.dirichlet([3, 0.6, 0.3], rows)
+    response, scale, spread = normal_response(rng), scale_prior(rng), log_uniform(rng, 0.03, 3)
+    y = response.draw(rng.normal() + np.sum(shares * rng.normal(0, spread, schools)[attended], axis=1))
 
     def declare(spelling):
-        signal = pm.Normal("intercept", 0, 2)
-        for name, scale, block in zip("ab", scales, np.hsplit(features, [cut]), strict=True):
-            signal += block @ effects(name, 0, declared(f"{name}_sd", scale), block.shape[1], ..., spelling)
-        response.observe(signal, y)
+        each = effects("school", 0, declared("sd", scale), schools, attended, spelling)
+        response.observe(pm.Normal("intercept", 0, 2) + (shares * each).sum(axis=1), y)
 
     def log_evidence(fineness):
-        summary = truths.spectral_summary(y, directions, lengths**2 * is_first, lengths**2 * ~is_first)
-        return truths.gaussian_evidence(summary, rows, 2, response.noise, scales, (), fineness)
+        design = np.zeros((rows, schools))
+        np.add.at(design, (np.arange(rows)[:, None], attended), shares)
+        summary = truths.design_summary(y, design)
+        return truths.gaussian_evidence(summary, rows, 2, response.noise, [scale], (), fineness)
 
-    layout = f"{cut} + {width - cut} weights, {rows} rows"
     return Draft(
-        f"{layout}, sds {scales[0]}, {scales[1]} (truly {spreads}); {response}", declare, log_evidence
+        f"{schools} schools, {rows} rows, sd {scale} (truly {spread}); {response}", declare, log_evidence
     )

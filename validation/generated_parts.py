@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from generated_truths import log_normal
+from generated_truths import groups_likelihood, integrate_priors, log_normal
 from scipy import special, stats
 
 
@@ -214,6 +214,24 @@ def effects(name, mean, sd, count, index, spelling):
         return pm.Normal(name, mean, sd, shape=count)[index]
     z = pm.Normal(f"{name}_z", shape=count)
     return mean + sd * z[index] if spelling == "indexed" else pm.Deterministic(name, mean + sd * z)[index]
+
+
+def grouped(rng, size, response, true_mean):
+    """A draft in which each group has a normal effect on this response."""
+    spread, scale = log_uniform(rng, 0.03, 1.2), scale_prior(rng, widest=5)
+    priors, group = [normal(pick(rng, 1.5, 3)), scale], unbalanced_groups(rng, size)
+    y = response.draw(rng.normal(true_mean, spread, size)[group])
+
+    def declare(spelling):
+        mean, sd = map(declared, ["intercept", "sd"], priors)
+        response.observe(effects("effect", mean, sd, size, group, spelling), y)
+
+    def log_evidence(fineness):
+        return integrate_priors(groups_likelihood(response, y, group, fineness), priors, fineness)
+
+    return Draft(
+        f"{size} groups, {len(y)} rows, sd {scale} (truly {spread}); {response}", declare, log_evidence
+    )
 
 
 def simulate_ar(rng, size, spread, persistence):

@@ -20,6 +20,8 @@ from .tilted import Rule, Tilted
 
 _TOLERANCE = 1e-3
 _MOST_SWEEPS = 80
+# Beyond what quadrature could do to a log-concave row.
+_WIDENED = 1.01
 # For a row of zeros, whose η is certain.
 _LEAST_VARIANCE = 1e-100
 _PAIRED_ROWS = 1000
@@ -114,6 +116,12 @@ def propagate(design: Array, rule: Rule, latents: int, start: Array | None) -> P
     if best is None:
         return None
     result = _summary(best.state, best.distance < _TOLERANCE)
+    if (
+        is_clipped
+        and latents == 1
+        and np.any(best.state.tilted.covariance > _WIDENED * best.state.cavity_covariance)
+    ):
+        result.doubts.append("The rows disagree too much for one Gaussian, as if there were several modes.")
     if latents == 1 and _has_rival_mode(best.state, rule):
         result.doubts.append("Rows that it treats as outliers suggest another mode, which it would miss.")
     return result

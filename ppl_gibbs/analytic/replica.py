@@ -14,7 +14,7 @@ from scipy.optimize import brentq
 from ppl_gibbs.errors import InputError, positive, whole
 from ppl_gibbs.problem.experiment import Experiment
 from ppl_gibbs.problem.likelihoods import Likelihood
-from ppl_gibbs.problem.population import Axes, Dense, Population
+from ppl_gibbs.problem.population import Axes, Dense, Departures, Population
 from ppl_gibbs.problem.specification import Problem
 from ppl_gibbs.problem.teacher import Responses
 from ppl_gibbs.support.arrays import Array, finite_array, spread_widths
@@ -29,6 +29,10 @@ _CONVERGED = 1e-3
 # The share of the features' variance that their limit for large d may misplace.
 _MOST_MISPLACED = 0.01
 _MOST_DENSE = 4000
+# Rows of uneven length move the losses by a share that is up to their relative variance times dof/n.
+_MOST_UNEVEN = 0.05
+# Only Gaussian noise is blind to the signal's shape.
+_MOST_SHAPE = 0.5
 
 
 def bic_plus(
@@ -56,7 +60,11 @@ def bic_plus(
     with status_line(lambda: f"the limit at width {len(rows) + 1} of {len(grid)}"):
         rows.extend({"p": p} | limit.at(population.narrowed(p)) for p in grid)
     table = pd.DataFrame(rows, index=grid)
-    return table.assign(reliable=table["reliable"] & (is_exact or not needs_exact))
+    departures = experiment.departures() if is_exact else Departures()
+    acts_as_gaussian = departures.lengths * table["dof"] / n < _MOST_UNEVEN
+    if not limit.is_gaussian:
+        acts_as_gaussian &= max(abs(departures.skewness), abs(departures.kurtosis)) < _MOST_SHAPE
+    return table.assign(reliable=table["reliable"] & acts_as_gaussian & (is_exact or not needs_exact))
 
 
 def from_moments(
@@ -126,7 +134,8 @@ class Replica:
 
         signal, power = (population.signal_mean, population.signal_variance), self._beta / n
         self._channel: Any
-        if teacher.is_gaussian and likelihood in (None, "normal"):
+        self.is_gaussian = teacher.is_gaussian and likelihood in (None, "normal")
+        if self.is_gaussian:
             noise_sd = student(np.zeros(1)).parameters["noise_sd"]
             self._channel = GaussianChannel(teacher.parameters["noise_sd"], noise_sd, power, signal)
             self._tolerance = 1e-9

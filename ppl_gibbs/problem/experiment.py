@@ -9,10 +9,12 @@ from ppl_gibbs.support.arrays import Array
 
 from .features import Activation, RandomFeatures
 from .likelihoods import Likelihood, resolve
-from .population import Dense, Factored, Population
+from .population import Dense, Departures, Factored, Population
 from .teacher import Responses
 
 type Teacher = Literal["linear", "features"]
+
+_INSPECTED_ROWS = 3000
 
 
 class Experiment:
@@ -57,10 +59,17 @@ class Experiment:
 
     def noiseless(self, n: int) -> tuple[Array, Array]:
         """Features and the teacher's output for n new inputs."""
-        inputs = self._rng.standard_normal((whole("n", n), self.features.d)) * self._input_sd
+        return self._rows(whole("n", n), self._rng)
+
+    def _rows(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        inputs = rng.standard_normal((n, self.features.d)) * self._input_sd
         features = self.features(inputs)
         seen = inputs if self._is_linear else features[:, : len(self.teacher_weights)]
         return features[:, : self.width], seen @ self.teacher_weights
+
+    def departures(self) -> Departures:
+        """From rows of its own, so that later data sets stay as they were."""
+        return Departures.of(*self._rows(_INSPECTED_ROWS, np.random.default_rng(0)))
 
     def sample(self, n: int) -> tuple[Array, Array]:
         """A new data set: features (n × width) and responses."""
@@ -71,35 +80,34 @@ class Experiment:
     def _directions(self) -> Array:
         return self.features.weights.T * self._input_sd / np.sqrt(self.features.d)
 
+    @property
+    def _teacher(self) -> tuple[Array, Array]:
+        """Its weights on standardised inputs and on the features, of which one set is zero."""
+        weights, width = self.teacher_weights, self.features.width
+        if self._is_linear:
+            return weights * self._input_sd, np.zeros(width)
+        return np.zeros(self.features.d), np.pad(weights, (0, width - len(weights)))
+
     def population(self) -> Population:
         """The moments of the features and the signal."""
         mean, covariance, with_inputs = self.features.exact_moments(self._directions)
-        if self._is_linear:
-            weights = self.teacher_weights * self._input_sd
-            signal = with_inputs @ weights, 0.0, float(weights @ weights)
-        else:
-            weights = np.pad(self.teacher_weights, (0, len(mean) - len(self.teacher_weights)))
-            signal = covariance @ weights, float(mean @ weights), float(weights @ covariance @ weights)
-        return Population(Dense(covariance), mean, *signal).narrowed(self.width)
+        on_inputs, on_features = self._teacher
+        cross = with_inputs @ on_inputs + covariance @ on_features
+        signal = float(mean @ on_features), float(on_inputs @ on_inputs + on_features @ cross)
+        return Population(Dense(covariance), mean, cross, *signal).narrowed(self.width)
 
     def limiting_population(self) -> Population:
         """What `population` tends to as d grows: each unit is a linear one plus noise of its own."""
-        features, weights, directions = self.features, self.teacher_weights, self._directions
+        features, directions = self.features, self._directions
         scale = float(np.sqrt(np.mean(self._input_sd**2)))
         mean, variance, linear = features.moments_at(scale)
         factor, floor = np.sqrt(linear) / scale * directions, max(variance - linear, 0)
-        if self._is_linear:
-            on_inputs, on_rest = weights * self._input_sd, np.zeros(len(factor))
-            signal_mean = 0.0
-        else:
-            on_rest = np.pad(weights, (0, len(factor) - len(weights)))
-            on_inputs = on_rest @ factor
-            # Units differ in length by 1/√d, which shifts the signal by as much. The rest averages to 1/d.
-            lengths = np.linalg.norm(directions, axis=1)
-            grid = np.linspace(lengths.min(), lengths.max(), 33)
-            signal_mean = float(
-                on_rest @ np.interp(lengths, grid, [features.moments_at(at).mean for at in grid])
-            )
+        on_inputs, on_rest = self._teacher
+        on_inputs = on_inputs + on_rest @ factor
+        # Units differ in length by 1/√d, which shifts the signal by as much. The rest averages to 1/d.
+        lengths = np.linalg.norm(directions, axis=1)
+        grid = np.linspace(lengths.min(), lengths.max(), 33)
+        signal_mean = float(on_rest @ np.interp(lengths, grid, [features.moments_at(at).mean for at in grid]))
         cross = factor @ on_inputs + floor * on_rest
         signal_variance = float(on_inputs @ on_inputs + floor * on_rest @ on_rest)
         population = Population(

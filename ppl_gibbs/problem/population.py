@@ -1,9 +1,10 @@
-"""The first two moments of a row of features u and of the teacher's signal ν."""
+"""The first two moments of a row of features u and of the teacher's signal ν, and what they leave out."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.spectrum import quick_svd
@@ -25,9 +26,11 @@ class Factored:
     factor: Array
     floor: float = 0.0
 
-    def moved(self, width: int, constants: int) -> "Factored":
-        """Of the leading features, after so many constant ones."""
-        return replace(self, factor=np.pad(self.factor[:width], [(constants, 0), (0, 0)]))
+    def narrowed(self, width: int) -> "Factored":
+        return replace(self, factor=self.factor[:width])
+
+    def with_constant(self) -> "Factored":
+        return replace(self, factor=np.pad(self.factor, [(1, 0), (0, 0)]))
 
     def axes(self, mean: Array, cross: Array) -> Axes:
         """The directions that only the floor reaches share one entry."""
@@ -46,8 +49,11 @@ class Factored:
 class Dense:
     matrix: Array
 
-    def moved(self, width: int, constants: int) -> "Dense":
-        return Dense(np.pad(self.matrix[:width, :width], (constants, 0)))
+    def narrowed(self, width: int) -> "Dense":
+        return Dense(self.matrix[:width, :width])
+
+    def with_constant(self) -> "Dense":
+        return Dense(np.pad(self.matrix, (1, 0)))
 
     def axes(self, mean: Array, cross: Array) -> Axes:
         values, basis = np.linalg.eigh(self.matrix + np.outer(mean, mean))
@@ -64,16 +70,32 @@ class Population:
     signal_variance: float
 
     def narrowed(self, width: int) -> "Population":
-        covariance = self.covariance.moved(width, 0)
+        covariance = self.covariance.narrowed(width)
         return replace(self, covariance=covariance, mean=self.mean[:width], cross=self.cross[:width])
 
     def with_constant(self, value: float) -> "Population":
         return replace(
             self,
-            covariance=self.covariance.moved(len(self.mean), 1),
+            covariance=self.covariance.with_constant(),
             mean=np.append(value, self.mean),
             cross=np.append(0, self.cross),
         )
 
     def axes(self) -> Axes:
         return self.covariance.axes(self.mean, self.cross)
+
+
+class Departures(NamedTuple):
+    """From Gaussian rows, in ways that more features do not average away."""
+
+    lengths: float = 0.0
+    """The relative variance of a factor that all the squared features of a row share."""
+    skewness: float = 0.0
+    kurtosis: float = 0.0
+    """Of the signal, in excess of a normal's."""
+
+    @classmethod
+    def of(cls, features: Array, signal: Array) -> "Departures":
+        even, odd = (np.vecdot(half, half) for half in (features[:, ::2], features[:, 1::2]))
+        shared = np.mean(even * odd) / (even.mean() * odd.mean()) - 1 if odd.any() and even.any() else 0.0
+        return cls(float(shared), float(stats.skew(signal)), float(stats.kurtosis(signal)))

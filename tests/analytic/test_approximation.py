@@ -209,6 +209,15 @@ def test_it_says_when_it_should_not_be_trusted(problem):
     assert "NOT reliable" in repr(result)
 
 
+def test_an_iteration_that_settles_only_without_negative_sites_is_not_trusted():
+    rng = np.random.default_rng(1)
+    features = rng.normal(size=(30, 5))
+    y = features.sum(axis=1) + 8 * (rng.random(30) < 0.2) + rng.normal(size=30)
+    result = pg.Regression(features, y, "student_t", prior_sd=1, noise_sd=0.25, nu=4).approximate()
+    assert result.converged
+    assert "rows disagree" in result.reasons[0]
+
+
 def test_an_improper_prior_is_refused():
     with pytest.raises(pg.ModelError, match="prior_sd must be proper"):
         gaussian(5, 2, prior_sd=pm.HalfFlat.dist(), noise_sd=1).approximate()

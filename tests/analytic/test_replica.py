@@ -64,6 +64,22 @@ def test_few_inputs_and_too_many_features_are_not_trusted():
     assert not table["reliable"].any()
 
 
+@pytest.mark.parametrize(
+    ("likelihood", "activation", "d", "is_reliable"),
+    [
+        ("normal", "quadratic", 10, False),
+        ("normal", "tanh", 3, True),
+        ("bernoulli", "tanh", 3, False),
+        ("bernoulli", "tanh", 50, True),
+    ],
+)
+def test_rows_that_do_not_act_as_gaussian_ones_are_not_trusted(likelihood, activation, d, is_reliable):
+    shape = {"d": d, "activation": activation, "standardise": True, "likelihood": likelihood}
+    source, twin = (pg.Experiment(100, teacher="features", teacher_width=100, **shape) for _ in range(2))
+    assert pg.limits.bic_plus(source, 200, [100], prior_sd=0.1).reliable[100] == is_reliable
+    np.testing.assert_array_equal(source.sample(3)[0], twin.sample(3)[0])
+
+
 def test_quadrature_matches_the_gaussian_formulas():
     source = pg.Experiment(60, d=40, teacher="features", teacher_width=50)
     own = pg.Likelihood("own", lambda eta: pm.Normal.dist(eta, 0.5))

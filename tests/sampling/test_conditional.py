@@ -131,6 +131,11 @@ def test_a_walk_whose_steps_are_a_walk():
     assert_right(pg.evidence(model), truth, most_se=0.01)
 
 
+def test_scales_at_which_the_inner_integral_fails_are_not_passed_over():
+    case = zoo.logistic_with_unknown_scale(n=16, spread=1.2)
+    assert_right(pg.evidence(case.model), case.log_evidence, most_se=0.05)
+
+
 def test_a_scale_too_small_for_one_factor_takes_another_division():
     y = np.random.default_rng(1).normal(3, 1, 100)
     with pm.Model() as model:

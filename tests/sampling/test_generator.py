@@ -9,9 +9,14 @@ import pytensor
 import pytensor.tensor as pt
 import pytest
 from generated_parts import scale_prior
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
-from scipy import integrate, special, stats
+from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.utils import rewrite_graph
+from scipy import integrate, special
+
+from ppl_gibbs.sampling.monte_carlo.conditional.proposal import Proposal
 
 FAMILIES = generated.FOR_WORK | generated.HELD_OUT
 SEEDS = {
@@ -41,8 +46,14 @@ SEEDS = {
     "drifting_coefficient": [146],
     "power_law_spectrum": [19],
     "two_blocks": [2111],
+    "graded_ratings": [14],
+    "batch_lifetimes": [14],
+    "wide_regression": [38],
+    "annual_maxima": [0],
+    "periodic_signal": [75],
+    "multiple_membership": [161],
 }
-"""Their priors keep the scales from zero, as one Student-t proposal cannot cover a funnel."""
+"""Their priors keep the scales from zero, as importance sampling cannot cover a deep funnel."""
 
 
 def batched_log_density(model):
@@ -55,30 +66,38 @@ def batched_log_density(model):
                 shape = model.initial_point()[value.name].shape
         pieces[value] = points[:, size : size + np.prod(shape, dtype=int)].reshape((-1, *shape))
         size += np.prod(shape, dtype=int)
-    return pm.compile([points], vectorize_graph(model.logp(), pieces), mode=Mode("py", None)), size
+    logp = rewrite_graph(
+        model.logp(), include=[], custom_rewrite=in2out(local_check_parameter_to_ninf_switch)
+    )
+    return pm.compile([points], vectorize_graph(logp, pieces), mode=Mode("py", None)), size
 
 
-def importance_sample(model, draws=10_000):
+def importance_sample(model):
+    """A mixture is refitted until it covers a mild funnel. The estimate rests on PyMC's density alone."""
     log_density, size = batched_log_density(model)
-    rng, mean, covariance = np.random.default_rng(0), np.zeros(size), np.eye(size)
-    for count in [1500] * 8 + [draws]:
-        proposal = stats.multivariate_t(mean, covariance, df=6, seed=rng)
-        points = np.clip(proposal.rvs(count), -12, 12)
-        logs = np.fmax(log_density(points), -np.inf) - proposal.logpdf(points)  # Overflow gives NaN.
+    rng = np.random.default_rng(0)
+    proposal, is_fitted = (
+        Proposal(np.ones(1), np.zeros((1, size)), np.eye(size)[None], np.full(1, 6.0)),
+        False,
+    )
+    for count in np.geomspace(1500, 80_000, 20).astype(int):
+        points = proposal.draw(count := max(count, 10_000 * is_fitted), rng)
+        heights = np.fmax(log_density(points.clip(-12, 12)), -np.inf)  # Overflow gives NaN.
+        logs = np.where(np.abs(points).max(axis=1) < 12, heights, -np.inf) - proposal.log_density(points)
+        se = special.softmax(logs).std() * np.sqrt(count)
+        if is_fitted and se < 0.04:
+            break
         # Capped weights keep a few draws from collapsing the next proposal.
-        capped = special.softmax(np.minimum(logs, np.sort(logs)[-50]))
-        mean, covariance = capped @ points, np.cov(points.T, aweights=capped)
-    weights = special.softmax(logs)
-    return special.logsumexp(logs) - np.log(draws), weights.std() * np.sqrt(draws)
+        proposal = proposal.refitted(points, special.softmax(np.minimum(logs, np.sort(logs)[-50])), rng)
+        is_fitted = se < 0.05
+    return special.logsumexp(logs) - np.log(count), se
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_spelling_has_the_stated_evidence(name):
     # A family's two seeds are its two routes to the truth, such as quadrature and a closed form.
     for spelling, seed in zip(FAMILIES[name].spellings, itertools.cycle(SEEDS[name])):
-        # A spectrum's later waves are a funnel under any prior.
-        size = 2 if name == "power_law_spectrum" else 4
-        case = generated.generate(seed, {name: FAMILIES[name]}, spelling, size=size)
+        case = generated.generate(seed, {name: FAMILIES[name]}, spelling, size=4)
         estimate, se = importance_sample(case.model)
         assert se < 0.08, case.description
         assert estimate == pytest.approx(case.log_evidence, abs=0.05 + 4 * se), case.description
