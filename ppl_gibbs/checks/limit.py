@@ -48,7 +48,7 @@ def allowance(bic_plus: Any, n: Any) -> Any:
 def doubts(runs: list[dict[str, Any]]) -> list[str]:
     is_unsound = not all(run["limit_is_reliable"] for run in runs)
     is_doubted = any(run["doubted"] > len(run["simulated"]["bic_plus"]) / 10 for run in runs)
-    return ["The limit did not converge, or is unstable."] * is_unsound + [
+    return ["The limit did not converge, is unstable, or has too few inputs to hold."] * is_unsound + [
         "Expectation propagation was not reliable on over a tenth of the data sets."
     ] * is_doubted
 
