@@ -96,7 +96,7 @@ class Search:
         chosen = wide[:2] + [name for name in rows.index if name not in wide]
         # Posterior draws cost more than the evidence, and only the winner needs them.
         near = rows.loc[best_first, "log_evidence"] >= rows["log_evidence"].max() - TIE_NATS
-        favourite = rows.loc[best_first[near], "kind"].map(KINDS.index).idxmin()
+        favourite = _simplest(rows.loc[best_first[near]])
         while True:
             top = rows["log_evidence"].max() - _SCREEN_MARGIN - largest_error
             chosen = [
@@ -164,5 +164,8 @@ class Search:
             "kl",
             "bic_plus",
         ]
-        simplest = tied["kind"].map(KINDS.index).idxmin()
-        return table[[*first, *table.columns.drop(first)]], simplest
+        return table[[*first, *table.columns.drop(first)]], _simplest(tied)
+
+
+def _simplest(best_first: pd.DataFrame) -> str:
+    return best_first["kind"].map(KINDS.index).idxmin()

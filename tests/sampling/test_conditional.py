@@ -60,8 +60,9 @@ def test_every_spelling_is_right(family):
         assert_right(pg.evidence(case.model), case.log_evidence, most_se=0.05)
 
 
-@pytest.mark.parametrize("name", ["two_parameter_items", "three_variance_components"])
-def test_kinds_agree_with_their_references(name):
+def test_three_variance_components_agree_with_their_reference():
+    """`validation/latents.py` runs the larger kinds."""
+    name = "three_variance_components"
     result, (reference, se, _) = pg.evidence(kinds.KINDS[name]()), kinds.REFERENCES[name]
     assert result.reliable, result.reasons
     assert_near(result.log_evidence, np.hypot(result.se, se), reference, 0.06)
@@ -201,7 +202,7 @@ def test_any_target_can_be_met():
 
 
 def test_threads_do_not_change_the_numbers():
-    model = kinds.poisson_gp(12)
+    model = zoo.logistic_with_unknown_scale(n=30, spread=0.3).model
     with limited_cores(1):
         serial = pg.evidence(model)
     assert serial == pg.evidence(model)
