@@ -1,6 +1,5 @@
-# The first Python that is 3.12 or newer; override with `make PYTHON=...`.
-PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14; do \
-	$$p -c 'import sys; sys.exit(sys.version_info < (3, 12))' 2>/dev/null && { echo $$p; break; }; done)
+# nutpie has no build for Python 3.15. To name another Python, run `make PYTHON=...`.
+PYTHON ?= python3.14
 BIN = .venv/bin
 IN_PARALLEL = -q -n auto --maxprocesses 4 --dist worksteal
 
@@ -27,8 +26,8 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 .venv/installed: pyproject.toml
-	@test -n "$(PYTHON)" || { echo "Python 3.12 or newer is needed; name it with make PYTHON=..."; exit 1; }
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) --version || { echo "Python 3.14 is needed; name it with make PYTHON=..."; exit 1; }
+	$(PYTHON) -m venv --clear .venv
 	$(BIN)/pip install --quiet --editable ".[dev]"
 	touch $@
 

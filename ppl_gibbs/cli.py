@@ -273,7 +273,7 @@ def report(
     _finish(stored, folder)
 
 
-def _finish(result: "pg.Report", out: Path | None) -> None:
+def _finish(result: pg.Report, out: Path | None) -> None:
     print(result)
     if out:
         print(printable(f"Report: {out / 'report.html'}"))

@@ -20,11 +20,11 @@ class Regression(Problem):
         """The closed-form Gibbs posterior. β defaults to n."""
         return GibbsPosterior(self, beta)
 
-    def approximate(self, beta: float | None = None) -> "pg.Approximation":
+    def approximate(self, beta: float | None = None) -> pg.Approximation:
         """What `exact` gives, for any likelihood and priors, by expectation propagation."""
         return pg.Approximation(self, beta)
 
-    def evidence(self, beta: float | None = None, **options: Any) -> "pg.Evidence":
+    def evidence(self, beta: float | None = None, **options: Any) -> pg.Evidence:
         """`pg.evidence(self.model(beta), **options)`."""
         return pg.evidence(self.model(beta), **options)
 
@@ -38,7 +38,7 @@ class Regression(Problem):
 
     def validate(
         self, beta: float | None = None, *, seed: int = 0, out: Any = None, **runner: Any
-    ) -> "pg.Report":
+    ) -> pg.Report:
         """Hold the samplers against the closed form on these data, or against each other if there is none.
 
         With `out`, the report is written to that folder. Further arguments are those of `Runner`.
@@ -62,7 +62,7 @@ class Regression(Problem):
     def predict(
         self,
         features: ArrayLike,
-        result: "pg.Evidence | pg.Approximation | None" = None,
+        result: pg.Evidence | pg.Approximation | None = None,
         *,
         level: float = 0.9,
         seed: int = 0,

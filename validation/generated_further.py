@@ -77,7 +77,7 @@ def correlated_slopes(rng, size):
     )
 
     def declare(spelling):
-        a, b, rho = map(declared, ["intercept_sd", "slope_sd", "rho"], priors)
+        a, b, rho = map(declared, ["intercept_sd", "slope_sd", "rho"], priors, strict=True)
         factor = pt.stack([pt.stack([a, 0 * a]), pt.stack([rho * b, pt.sqrt(1 - rho**2) * b])])
         if spelling == "centred":
             lines = pm.MvNormal("lines", np.zeros(2), chol=factor, shape=(groups, 2))
@@ -110,7 +110,7 @@ def gamma_poisson(rng, size):
     priors = [scale_prior(rng), concentration_prior(rng)]
 
     def declare(spelling):
-        mean, shape = map(declared, ["mean", "shape"], priors)
+        mean, shape = map(declared, ["mean", "shape"], priors, strict=True)
         if spelling == "centred":
             rate = pm.Gamma("rate", shape, shape / mean, shape=size)
         else:
@@ -136,7 +136,7 @@ def beta_binomial(rng, size):
     priors = [pick(rng, uniform(0, 1), named(pm.Beta, [2, 2], stats.beta(2, 2))), concentration_prior(rng)]
 
     def declare(spelling):
-        mean, total = map(declared, ["mean", "concentration"], priors)
+        mean, total = map(declared, ["mean", "concentration"], priors, strict=True)
         pm.Binomial("y", trials, pm.Beta("chance", mean * total, (1 - mean) * total, shape=size), observed=y)
 
     def log_likelihood(mean, total):

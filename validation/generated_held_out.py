@@ -70,7 +70,7 @@ def wide_regression(rng, size):
     y = response.draw(rng.normal(0.5, 0.5) + features @ rng.normal(0, spread, width))
 
     def declare(spelling):
-        mean, sd = map(declared, ["intercept", "sd"], priors)
+        mean, sd = map(declared, ["intercept", "sd"], priors, strict=True)
         response.observe(mean + features @ effects("w", 0, sd, width, ..., spelling), y)
 
     def log_evidence(fineness):
@@ -96,7 +96,9 @@ def annual_maxima(rng, size):
     y = response.draw(simulate_ar(rng, years, spread, rng.uniform(0.3, 0.95)))
 
     def declare(spelling):
-        response.observe(stationary_ar(*map(declared, ["sd", "rho"], priors), years, spelling), y)
+        response.observe(
+            stationary_ar(*map(declared, ["sd", "rho"], priors, strict=True), years, spelling), y
+        )
 
     def log_evidence(fineness):
         return truths.integrate_priors(

@@ -223,7 +223,7 @@ def grouped(rng, size, response, true_mean):
     y = response.draw(rng.normal(true_mean, spread, size)[group])
 
     def declare(spelling):
-        mean, sd = map(declared, ["intercept", "sd"], priors)
+        mean, sd = map(declared, ["intercept", "sd"], priors, strict=True)
         response.observe(effects("effect", mean, sd, size, group, spelling), y)
 
     def log_evidence(fineness):

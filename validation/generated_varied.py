@@ -121,7 +121,7 @@ def local_linear_trend(rng, size):
                 return pm.GaussianRandomWalk(name, sigma=sd, init_dist=pm.Normal.dist(0, sd), shape=times)
             return (sd * pm.Normal(f"{name}_z", shape=times)).cumsum()
 
-        level, slope = map(walk, ["level", "slope"], scales)
+        level, slope = map(walk, ["level", "slope"], scales, strict=True)
         response.observe(pm.Normal("intercept", 0, 2) + level + slope.cumsum(), y)
 
     def log_evidence(fineness):
@@ -207,7 +207,7 @@ def robust_meta_analysis(rng, size):
                 return pm.StudentT(name, nu=nu, mu=mean, sigma=scale, shape=size)
             return pm.Laplace(name, mean, scale, shape=size)
 
-        mean, scale = map(declared, ["mean", "scale"], priors)
+        mean, scale = map(declared, ["mean", "scale"], priors, strict=True)
         effect = heavy("effect", mean, scale) if spelling == "centred" else mean + scale * heavy("z", 0, 1)
         pm.Normal("y", effect, se, observed=y)
 
@@ -240,7 +240,7 @@ def group_variances(rng, size):
     within = np.bincount(group, (y - means[group]) ** 2)
 
     def declare(spelling):
-        mean, scale, shape = map(declared, ["mean", "scale", "shape"], priors)
+        mean, scale, shape = map(declared, ["mean", "scale", "shape"], priors, strict=True)
         if spelling == "inverse-gamma variance":
             sd = pt.sqrt(pm.InverseGamma("variance", shape, shape * scale**2, shape=size))
         elif spelling == "gamma precision":
@@ -347,7 +347,7 @@ def random_slopes(rng, size):
     y = response.draw(rng.uniform(0, 1.5) + rng.normal(rng.uniform(-1, 1), spread, size)[group] * x)
 
     def declare(spelling):
-        intercept, mean, sd = map(declared, ["intercept", "mean_slope", "sd"], priors)
+        intercept, mean, sd = map(declared, ["intercept", "mean_slope", "sd"], priors, strict=True)
         response.observe(intercept + effects("slope", mean, sd, size, group, spelling) * x, y)
 
     def log_evidence(fineness):

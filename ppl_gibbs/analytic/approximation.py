@@ -48,7 +48,7 @@ class Approximation:
 
     @one_blas_thread()
     @np.errstate(all="ignore")
-    def __init__(self, problem: Problem, beta: float | None = None, near: "Approximation | None" = None):
+    def __init__(self, problem: Problem, beta: float | None = None, near: Approximation | None = None):
         """`near` has the same rows, likelihood and unknowns, and only shortens the iteration."""
         self._problem = problem
         self.n, self.p = problem.n, problem.p + problem.intercept

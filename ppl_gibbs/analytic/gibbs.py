@@ -175,7 +175,7 @@ class GibbsPosterior:
         """−E_P log π."""
         return float(log_loss(self.mean**2 + self.variance, self._prior_variances).sum())
 
-    def kl_to(self, other: "GibbsPosterior") -> float:
+    def kl_to(self, other: GibbsPosterior) -> float:
         """D(self‖other), for two posteriors with the same prior, noise and β/n but different data."""
         scaled = other._spectrum.right * other._spectrum.singular / np.sqrt(self._kappa)
         shift = (self.mean - other.mean) / self._conjugate.stretch

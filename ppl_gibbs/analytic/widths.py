@@ -43,7 +43,7 @@ def _blocks(columns: Array, y: Array, kappa: float) -> Iterator[_Block]:
             right if root is None else scipy.linalg.solve_triangular(root, right, trans, check_finite=False)
         )
 
-    for part in map(slice, edges[:-1], edges[1:]):
+    for part in map(slice, edges[:-1], edges[1:], strict=True):
         block = columns[:, part] / np.sqrt(kappa)
         size = block.shape[1]
         q, r = scipy.linalg.qr(

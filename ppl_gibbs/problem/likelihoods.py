@@ -39,7 +39,7 @@ class Likelihood:
             raise InputError(f"The likelihood {self.name!r} needs exactly one of distribution= and loss=.")
 
 
-def resolve(likelihood: "str | Likelihood", link: str | None = None) -> Likelihood:
+def resolve(likelihood: str | Likelihood, link: str | None = None) -> Likelihood:
     if isinstance(likelihood, Likelihood) and not link:
         return likelihood
     name = str(likelihood).lower().replace("-", "_")

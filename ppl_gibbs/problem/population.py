@@ -26,10 +26,10 @@ class Factored:
     factor: Array
     floor: float = 0.0
 
-    def narrowed(self, width: int) -> "Factored":
+    def narrowed(self, width: int) -> Factored:
         return replace(self, factor=self.factor[:width])
 
-    def with_constant(self) -> "Factored":
+    def with_constant(self) -> Factored:
         return replace(self, factor=np.pad(self.factor, [(1, 0), (0, 0)]))
 
     def axes(self, mean: Array, cross: Array) -> Axes:
@@ -49,10 +49,10 @@ class Factored:
 class Dense:
     matrix: Array
 
-    def narrowed(self, width: int) -> "Dense":
+    def narrowed(self, width: int) -> Dense:
         return Dense(self.matrix[:width, :width])
 
-    def with_constant(self) -> "Dense":
+    def with_constant(self) -> Dense:
         return Dense(np.pad(self.matrix, (1, 0)))
 
     def axes(self, mean: Array, cross: Array) -> Axes:
@@ -69,11 +69,11 @@ class Population:
     signal_mean: float
     signal_variance: float
 
-    def narrowed(self, width: int) -> "Population":
+    def narrowed(self, width: int) -> Population:
         covariance = self.covariance.narrowed(width)
         return replace(self, covariance=covariance, mean=self.mean[:width], cross=self.cross[:width])
 
-    def with_constant(self, value: float) -> "Population":
+    def with_constant(self, value: float) -> Population:
         return replace(
             self,
             covariance=self.covariance.with_constant(),
@@ -95,7 +95,7 @@ class Departures(NamedTuple):
     """Of the signal, in excess of a normal's."""
 
     @classmethod
-    def of(cls, features: Array, signal: Array) -> "Departures":
+    def of(cls, features: Array, signal: Array) -> Departures:
         even, odd = (np.vecdot(half, half) for half in (features[:, ::2], features[:, 1::2]))
         shared = np.mean(even * odd) / (even.mean() * odd.mean()) - 1 if odd.any() and even.any() else 0.0
         return cls(float(shared), float(stats.skew(signal)), float(stats.kurtosis(signal)))

@@ -39,7 +39,7 @@ class Predictor:
     """The fixed parameters that are arrays, but not by row."""
 
     @classmethod
-    def of(cls, problem: Problem, draws: Any) -> "Predictor":
+    def of(cls, problem: Problem, draws: Any) -> Predictor:
         """From the posterior draws of the problem's model."""
 
         names = ["intercept"] * problem.intercept + ["w"] * bool(problem.p)
@@ -171,5 +171,5 @@ def _mean(response: Any) -> Any:
     """The formula where PyMC has one; otherwise the draws are averaged."""
     try:
         return mean(response)
-    except (NotImplementedError, UndefinedMomentException):
+    except NotImplementedError, UndefinedMomentException:
         return response

@@ -83,11 +83,11 @@ class Table(BaseModel):
     rows: Strict
 
     @classmethod
-    def of(cls, frame: Any, title: str = "") -> "Table":
+    def of(cls, frame: Any, title: str = "") -> Table:
         return cls(title=title, columns=list(map(str, frame.columns)), rows=frame.astype(object).to_numpy())
 
     @classmethod
-    def from_rows(cls, rows: list[dict[str, Any]], title: str = "") -> "Table":
+    def from_rows(cls, rows: list[dict[str, Any]], title: str = "") -> Table:
         columns = list(dict.fromkeys(key for row in rows for key in row))
         return cls(title=title, columns=columns, rows=[[row.get(key) for key in columns] for row in rows])
 
@@ -115,12 +115,12 @@ class Series(BaseModel):
     """An index into the palette, -1 for grey; by default the series' position."""
 
     @classmethod
-    def guide(cls, x: Any, y: Any, label: str = "") -> "Series":
+    def guide(cls, x: Any, y: Any, label: str = "") -> Series:
         """A grey, dashed line that the others should follow. A single y makes it level."""
         return cls(label=label, x=x, y=np.full(len(x), y), style="dashed", colour=-1)
 
     @classmethod
-    def around(cls, label: str, x: Any, y: Any, se: Any, **options: Any) -> "Series":
+    def around(cls, label: str, x: Any, y: Any, se: Any, **options: Any) -> Series:
         """With a band, or bars, of two standard errors."""
         y = np.asarray(y, float)
         error = 2 * np.asarray(se)
@@ -146,7 +146,7 @@ class Panel(BaseModel):
     grid: Grid | None = None
 
     @classmethod
-    def of(cls, title: str, xlabel: str, ylabel: str, *series: Series, **scales: Any) -> "Panel":
+    def of(cls, title: str, xlabel: str, ylabel: str, *series: Series, **scales: Any) -> Panel:
         return cls(title=title, xlabel=xlabel, ylabel=ylabel, series=list(series), **scales)
 
     def draw(self, ax: Any = None) -> Any:
@@ -167,7 +167,7 @@ class Figure(BaseModel):
     chains: Chains | None = None
 
     @classmethod
-    def of(cls, name: str, caption: str, *panels: Panel) -> "Figure":
+    def of(cls, name: str, caption: str, *panels: Panel) -> Figure:
         return cls(name=name, caption=caption, panels=list(panels))
 
     def draw(self, axes: Any = None) -> Any:
@@ -182,7 +182,7 @@ class Section(BaseModel):
     tables: list[Table] = []
 
     @classmethod
-    def of(cls, title: str, text: str, *parts: Figure | Table) -> "Section":
+    def of(cls, title: str, text: str, *parts: Figure | Table) -> Section:
         figures = [p for p in parts if isinstance(p, Figure)]
         tables = [p for p in parts if isinstance(p, Table)]
         return cls(title=title, text=text, figures=figures, tables=tables)
@@ -214,7 +214,7 @@ class Report(_Growing):
         return {figure.name: figure for section in self.sections for figure in section.figures}
 
     @property
-    def faults(self) -> "Table":
+    def faults(self) -> Table:
         """The planted checks, in words that cannot be taken for those of an ordinary one."""
         rows = [
             [
@@ -247,7 +247,7 @@ class Report(_Growing):
         return renderings.page.report_files(self)
 
     @classmethod
-    def read(cls, folder: str | Path) -> "Report":
+    def read(cls, folder: str | Path) -> Report:
         path = Path(folder) / "results.json"
         try:
             stored = json.loads(path.read_bytes())

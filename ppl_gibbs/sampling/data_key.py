@@ -49,7 +49,7 @@ class DataKey:
     """By each covariate's values, the responses in the order of that covariate."""
 
     @classmethod
-    def of(cls, arrays: list[Array]) -> "DataKey":
+    def of(cls, arrays: list[Array]) -> DataKey:
         y = flattened(arrays)
         is_real = flattened(np.full(array.size, array.dtype.kind == "f") for array in arrays)
         return cls(
@@ -68,7 +68,7 @@ class DataKey:
             if len(levels) > 1:
                 self.pairings.setdefault(unordered_digest(covariate), []).append(unordered_digest(ranks, y))
 
-    def conflict(self, other: "DataKey") -> str | None:
+    def conflict(self, other: DataKey) -> str | None:
         """Why these are certainly not the same data."""
         if self.values != other.values or _differ(self.exact, other.exact):
             return (
@@ -93,7 +93,7 @@ class DataKey:
             )
         return None
 
-    def may_be_another_outcome(self, other: "DataKey") -> bool:
+    def may_be_another_outcome(self, other: DataKey) -> bool:
         """Whether nothing tells reordered rows from another outcome that has the same counts."""
         ours, theirs = (set().union(*key.pairings.values()) for key in (self, other))
         return _differ(self.order, other.order) and not self.is_distinctive and ours.isdisjoint(theirs)

@@ -104,7 +104,7 @@ class Evidence:
         return bytes(tree.to_netcdf(engine="h5netcdf"))
 
     @classmethod
-    def from_tree(cls, tree: xr.DataTree) -> "Evidence":
+    def from_tree(cls, tree: xr.DataTree) -> Evidence:
         path = None
         if "beta_path" in tree.children:
             path = tree["beta_path"].to_dataset().to_dataframe().reset_index(drop=True)

@@ -32,13 +32,13 @@ class Layout:
     @property
     def slices(self) -> list[slice]:
         ends = np.cumsum([0, *map(math.prod, self.shapes)]).tolist()
-        return list(map(slice, ends[:-1], ends[1:]))
+        return list(map(slice, ends[:-1], ends[1:], strict=True))
 
     def split(self, flat: Any) -> list[Any]:
         parts = zip(self.slices, self.shapes, strict=True)
         return [flat[..., part].reshape(flat.shape[:-1] + shape) for part, shape in parts]
 
-    def only(self, latents: tuple[int, ...]) -> "Layout":
+    def only(self, latents: tuple[int, ...]) -> Layout:
         return Layout(tuple(self.shapes[i] for i in latents), tuple(self.names[i] for i in latents))
 
     def coordinates(self, latents: tuple[int, ...]) -> Array:

@@ -151,7 +151,7 @@ class ChosenModel(Candidate):
         return bytes(xr.Dataset(variables, attrs=attributes).to_netcdf(engine="h5netcdf"))
 
     @classmethod
-    def from_tree(cls, tree: xr.DataTree) -> "ChosenModel":
+    def from_tree(cls, tree: xr.DataTree) -> ChosenModel:
         stored = json.loads(tree.attrs["model"])
         stored["encoders"] = [Encoder(**encoder) for encoder in stored["encoders"]]
         stored["target"] = Encoder(**stored["target"])

@@ -27,7 +27,7 @@ class Folder:
     @contextmanager
     def opened(
         self, say: Callable[[str], None] = print, to_write: Sequence[str] = _MAIN_FILES
-    ) -> Iterator["Folder"]:
+    ) -> Iterator[Folder]:
         """Take the folder for one run. A second run waits, and then finds the first one's results."""
         for name in ("jobs", "written"):
             (self._own / name).mkdir(parents=True, exist_ok=True)
@@ -77,7 +77,7 @@ class Folder:
         try:
             record: dict[str, Any] = json.loads(self._job(key).read_bytes())
             return record["result"] if record["sha256"] == _checksum(key, record["result"]) else None
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        except FileNotFoundError, ValueError, KeyError, TypeError:
             return None
 
     def _job(self, key: str) -> Path:

@@ -25,7 +25,7 @@ class Encoder:
     levels: list[str] = field(default_factory=list)
 
     @classmethod
-    def fit(cls, name: str, values: pd.Series) -> "Encoder":
+    def fit(cls, name: str, values: pd.Series) -> Encoder:
         if values.dtype != object:
             largest = values.abs().max()  # Squares of raw values could overflow.
             return cls(name, [float(values.mean())], float((values / largest).std(ddof=0) * largest))
@@ -67,5 +67,5 @@ class Encoder:
 
 def encode_all(encoders: list[Encoder], values: list[pd.Series], rows: int) -> Array:
     """Scaled so that the columns' mean variance is one, as random features expect."""
-    inputs = np.hstack([np.empty((rows, 0)), *map(Encoder.encode, encoders, values)])
+    inputs = np.hstack([np.empty((rows, 0)), *map(Encoder.encode, encoders, values, strict=True)])
     return inputs * np.sqrt(inputs.shape[1] / max(len(encoders), 1))

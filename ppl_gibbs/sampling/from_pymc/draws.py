@@ -30,7 +30,7 @@ class Labels:
     dims: dict[str, list[Any]]
 
     @classmethod
-    def of(cls, model: pm.Model) -> "Labels":
+    def of(cls, model: pm.Model) -> Labels:
         coords = {
             _storable(dim): index_of(list(labels))
             for dim, labels in model.coords.items()

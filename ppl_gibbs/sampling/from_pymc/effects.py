@@ -46,14 +46,14 @@ class Product(NamedTuple):
     variety: float = math.inf
     """If it has a factor that is a non-linear function of other draws: how many values that can take."""
 
-    def times(self, other: "Product") -> "Product":
+    def times(self, other: Product) -> Product:
         powers = Counter(dict(self.draws))
         powers.update(dict(other.draws))
         return Product(
             frozenset(item for item in powers.items() if item[1]), min(self.variety, other.variety)
         )
 
-    def to_the(self, power: float) -> "Product":
+    def to_the(self, power: float) -> Product:
         return self._replace(draws=frozenset((draw, power * own) for draw, own in self.draws))
 
 

@@ -48,7 +48,7 @@ class ModelGraph:
     altered: bool = False
     """Whether the joint density of the values differs from the one that PyMC samples."""
 
-    def substitute(self, replacements: Mapping[Variable, Variable]) -> "ModelGraph":
+    def substitute(self, replacements: Mapping[Variable, Variable]) -> ModelGraph:
         """A copy with sub-graphs replaced. A replacement may itself use the model's variables."""
         variables = [variable for name in _GROUPS for variable in getattr(self, name).values()]
         cloned = iter(rebuilt(variables, replacements))

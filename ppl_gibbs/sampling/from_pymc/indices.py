@@ -39,7 +39,7 @@ def require_indices_in_range(
                 pytensor.function([], outputs, mode=AS_WRITTEN)()
         except IndexError as error:
             return error
-        except (ArithmeticError, AssertionError, ValueError):
+        except ArithmeticError, AssertionError, ValueError:
             pass  # The origin need not be a valid point.
         return None
 

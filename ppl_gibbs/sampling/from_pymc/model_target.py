@@ -74,7 +74,7 @@ class ModelTarget(Target):
         def total(term: Any) -> Array:
             try:
                 return self._in_numpy([term.sum()], values, optimise=True)[0]
-            except (IndexError, AssertionError, ValueError):  # Where JAX gives NaN.
+            except IndexError, AssertionError, ValueError:  # Where JAX gives NaN.
                 return np.full(1, np.nan)
 
         return [name for name, term in self.graph.log_terms.items() if is_faulty(total(term)).all()]

@@ -87,7 +87,7 @@ class Diagonal(Chart):
     dof: float = NORMAL
 
     @classmethod
-    def around(cls, draws: Array) -> "Diagonal":
+    def around(cls, draws: Array) -> Diagonal:
         lower, centre, upper = np.percentile(draws, [16, 50, 84], axis=0)
         return cls(centre, np.where(upper > lower, (upper - lower) / 2, 1.0))
 

@@ -82,7 +82,7 @@ class JointLevel:
         plan = self.replicates.plans[0]
         return plan.route.tempered(plan.stages[-1].weights).pull_power
 
-    def rise_over(self, earlier: "JointLevel") -> float:
+    def rise_over(self, earlier: JointLevel) -> float:
         noise = math.hypot(self.summary["se"], earlier.summary["se"])
         return (self.summary["log_z"] - earlier.summary["log_z"] - 0.01) / noise
 

@@ -54,7 +54,7 @@ class Sampler:
             np.isfinite(self.routes.terms(prior.rough_draws[:512])[:, PRIOR]).all()
         )
 
-    def normalise_by(self, part: "Sampler", target_se: float) -> None:
+    def normalise_by(self, part: Sampler, target_se: float) -> None:
         """Divide by the mass of `part`'s prior. The rest of this one's must integrate to one."""
         with self.effort.sharing(1 / 2):
             self._prior_mass = part.integrate(WHOLE_PRIOR, target_se / 2, route="auto")[0]

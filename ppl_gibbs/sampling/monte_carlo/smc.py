@@ -46,14 +46,14 @@ class Route:
     def values(self, points: Array, power: float) -> Array:
         return self.density.values(points, self.data_pull, power)
 
-    def start(self, count: int, rng: np.random.Generator) -> "Cloud":
+    def start(self, count: int, rng: np.random.Generator) -> Cloud:
         z = self.draw(count, rng)
         terms = self.density.evaluate(self.tempered(self.corners[0]), z).terms
         return Cloud(
             z, terms, np.where(np.isfinite(combine(terms, self.corners[0])), 0, -np.inf) - np.log(count)
         )
 
-    def reweighted(self, cloud: "Cloud", old: Array, new: Array) -> "Cloud":
+    def reweighted(self, cloud: Cloud, old: Array, new: Array) -> Cloud:
         """The same particles under new term weights; their log weights sum to the ratio of normalisers."""
         terms = cloud.terms
         if self.density.is_hierarchical and self.tempered(old).pull_power != self.tempered(new).pull_power:
@@ -87,7 +87,7 @@ class Cloud(NamedTuple):
         alive = self.log_weights > self.log_total - 700
         return float(self.weights[alive] @ self.terms[alive, LIKELIHOOD])
 
-    def resampled(self, count: int, rng: np.random.Generator) -> "Cloud":
+    def resampled(self, count: int, rng: np.random.Generator) -> Cloud:
         chosen = systematic(self.weights, count, rng)
         return Cloud(self.z[chosen], self.terms[chosen], np.full(count, self.log_total - np.log(count)))
 
@@ -127,19 +127,19 @@ class Plan:
             self.steps(stage) + 1 + LEAPS * self.has_leaps for stage in self.stages[1:]
         )
 
-    def slowed(self) -> "Plan":
+    def slowed(self) -> Plan:
         """The same trajectories in steps half as long."""
         stages = [stage._replace(angle=stage.angle / 2) for stage in self.stages]
         return replace(self, stages=stages, most_steps=2 * self.most_steps)
 
-    def lingering(self) -> "Plan":
+    def lingering(self) -> Plan:
         """Twice the time near the end, where mass that tempering had suppressed must diffuse back."""
         is_late = [
             stage.weights[LIKELIHOOD] > 0.8 * self.stages[-1].weights[LIKELIHOOD] for stage in self.stages[1:]
         ]
         return replace(self, lengths=self.lengths * np.where(is_late, 2, 1))
 
-    def refined(self, length: float) -> "Plan":
+    def refined(self, length: float) -> Plan:
         """Split the stages until none is longer than `length`."""
         stages, lengths = [self.stages[0]], []
         for (before, after), whole in zip(itertools.pairwise(self.stages), self.lengths, strict=True):

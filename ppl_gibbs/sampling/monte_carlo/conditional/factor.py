@@ -25,7 +25,7 @@ class Precision(NamedTuple):
     corner: Array
 
     @classmethod
-    def of(cls, pattern: Pattern, products: Array) -> "Precision":
+    def of(cls, pattern: Pattern, products: Array) -> Precision:
         """From its products with the pattern's probes."""
         is_inside = pattern.rows < len(pattern.core)
         core = products[:, pattern.colours[pattern.columns], pattern.core[pattern.rows * is_inside]]
@@ -36,7 +36,7 @@ class Precision(NamedTuple):
         parts = [self.core[:, pattern.rows == pattern.columns], np.diagonal(self.corner, axis1=1, axis2=2)]
         return np.abs(np.concatenate(parts, axis=1))[:, pattern.places]
 
-    def scaled(self, pattern: Pattern, scales: Array) -> "Precision":
+    def scaled(self, pattern: Pattern, scales: Array) -> Precision:
         """With each row and column multiplied by its coordinate's scale."""
         core, border = scales[:, pattern.core], scales[:, pattern.border, None]
         pairs = core[:, np.minimum(pattern.rows, len(pattern.core) - 1)] * core[:, pattern.columns]
@@ -45,11 +45,11 @@ class Precision(NamedTuple):
         )
 
     @classmethod
-    def mean(cls, precisions: list["Precision"]) -> "Precision":
+    def mean(cls, precisions: list[Precision]) -> Precision:
         """Over the list and over θ."""
         return cls(*(np.mean(parts, axis=(0, 1))[None] for parts in zip(*precisions, strict=True)))
 
-    def towards(self, other: "Precision", rate: float) -> "Precision":
+    def towards(self, other: Precision, rate: float) -> Precision:
         return Precision(*(own + rate * (theirs - own) for own, theirs in zip(self, other, strict=True)))
 
 

@@ -33,7 +33,7 @@ class Proposal:
     dofs: Array
 
     @classmethod
-    def initial(cls, prior_draws: Array) -> "Proposal":
+    def initial(cls, prior_draws: Array) -> Proposal:
         """The prior, and beside it values near zero, which a vague prior would all but never try."""
         rough, size = Diagonal.around(prior_draws), prior_draws.shape[1]
         means = np.stack([np.where(rough.sd > 2, 0, rough.mean), rough.mean])
@@ -41,17 +41,17 @@ class Proposal:
         return cls(np.array([0.3, 0.7]), means, factors.reshape(2, size, size), np.full(2, _DOF))
 
     @classmethod
-    def around(cls, draws: Array, rng: np.random.Generator) -> "Proposal":
+    def around(cls, draws: Array, rng: np.random.Generator) -> Proposal:
         return cls.initial(draws).refitted(draws, np.ones(len(draws)), rng)
 
     @classmethod
-    def joined(cls, modes: list["Proposal"], masses: Array) -> "Proposal":
+    def joined(cls, modes: list[Proposal], masses: Array) -> Proposal:
         shares = [mode.shares * mass / masses.sum() for mode, mass in zip(modes, masses, strict=True)]
         parts = zip(*((mode.means, mode.factors, mode.dofs) for mode in modes), strict=True)
         return cls(np.concatenate(shares), *map(np.concatenate, parts))
 
     @property
-    def modes(self) -> list["Proposal"]:
+    def modes(self) -> list[Proposal]:
         ends = np.flatnonzero(self.dofs[:-1] == _WIDE_DOF) + 1
         parts = zip(
             *(np.split(array, ends) for array in (self.shares, self.means, self.factors, self.dofs)),
@@ -65,7 +65,7 @@ class Proposal:
         z *= np.sqrt(self.dofs[chosen] / rng.chisquare(self.dofs[chosen]))[:, None]
         return self.means[chosen] + np.matvec(self.factors[chosen], z)
 
-    def evened(self) -> "Proposal":
+    def evened(self) -> Proposal:
         """With as many draws for each tail as for the body."""
         return replace(self, shares=np.full(len(self.shares), 1 / len(self.shares)))
 
@@ -88,7 +88,7 @@ class Proposal:
     def whiten(self, theta: Array) -> Array:
         return np.linalg.solve(self.factors[-1], (theta - self.means[-1]).T).T
 
-    def refitted(self, theta: Array, weights: Array, rng: np.random.Generator) -> "Proposal":
+    def refitted(self, theta: Array, weights: Array, rng: np.random.Generator) -> Proposal:
         """Each mode is fitted to its own share of the draws, if that is enough."""
         if len(modes := self.modes) == 1:
             return self._by_em(theta, weights, rng)
@@ -99,7 +99,7 @@ class Proposal:
         ]
         return Proposal.joined(modes, owned.sum(axis=1) + 0.02 * weights.sum())
 
-    def _by_em(self, theta: Array, weights: Array, rng: np.random.Generator) -> "Proposal":
+    def _by_em(self, theta: Array, weights: Array, rng: np.random.Generator) -> Proposal:
         """By weighted EM, with as many components as the effective number of draws can pay for."""
         size, effective = theta.shape[1], effective_size(weights)
         theta, weights = (array[weights > 1e-3 * weights.mean()] for array in (theta, weights))

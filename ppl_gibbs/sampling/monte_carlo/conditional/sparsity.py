@@ -38,13 +38,13 @@ class Pattern:
     """Sums over a whole latent that were left out of the pattern. Each adds a term of rank two at most."""
 
     @classmethod
-    def banded(cls, core: Array, border: Array, width: int, sums: int = 0) -> "Pattern":
+    def banded(cls, core: Array, border: Array, width: int, sums: int = 0) -> Pattern:
         columns = np.arange(len(core))[:, None]
         rows = columns + np.arange(width + 1)
         return cls(core, border, rows, columns, columns[:, 0] % (2 * width + 1), rows.size, sums)
 
     @classmethod
-    def of(cls, core: Array, border: Array, links: scipy.sparse.csr_array, sums: int) -> "Pattern":
+    def of(cls, core: Array, border: Array, links: scipy.sparse.csr_array, sums: int) -> Pattern:
         order = reverse_cuthill_mckee(links, symmetric_mode=True)
         rows, columns = np.argsort(order)[np.array(links.nonzero())]
         if (width := int(np.abs(rows - columns).max(initial=0))) <= _WIDEST_BAND:
