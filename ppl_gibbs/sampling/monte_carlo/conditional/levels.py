@@ -102,7 +102,9 @@ class Conditional:
             ) or (most_turns < math.inf and found.dominated + found.missed > _HOPELESS)
             if is_beyond_mending or 3 * level.seconds > effort.left:
                 return
-            if is_stale := is_coarse or not split.outer:
+            if level.has_diverged and faults(found).keys() == {"missed"}:
+                is_stale, setting = False, setting._replace(steps=2 * setting.steps)
+            elif is_stale := is_coarse or not split.outer:
                 setting, count = finer(marginal, level.hardest, setting, rng), fewest
             else:
                 # Draws that were added only to dilute a heavy one do not count towards the next level.

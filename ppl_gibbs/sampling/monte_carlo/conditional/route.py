@@ -25,6 +25,7 @@ _DRAWS_TO_REFIT = 60
 _TAINTED_NEIGHBOURS, _MOST_NEIGHBOURS = 16, 64
 _WITNESSES = 32
 _WITNESS_MOVES = 9
+_DIVERGENT = 1000.0  # Nats, as in NUTS.
 
 
 class Draws(NamedTuple):
@@ -154,6 +155,11 @@ class ConditionalLevel:
         """Whether they make up most of what is doubted or missed. No annealing mends that."""
         shares = np.add(*self._doubted(self.all))
         return bool(shares @ ~self.all.is_faithful > (shares.sum() + self.findings.missed) / 2)
+
+    @property
+    def has_diverged(self) -> bool:
+        """Whether a posterior value lies where the steps are unstable. Further turns only add to that."""
+        return bool(self.setting.turns and self._reach.max() > _DIVERGENT)
 
     def hardest(self, count: int) -> Array:
         """Posterior θ, drawn mostly from those at which the integral over x is least resolved."""
