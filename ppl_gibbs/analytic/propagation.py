@@ -106,18 +106,18 @@ def propagate(design: Array, rule: Rule, latents: int, start: Array | None) -> P
 
     # Heavy tails make negative precisions, which are more accurate but can keep the sweeps from settling.
     attempts = ([] if start is None else [(start, False)]) + [(cold, False), (cold, True)]
-    best = None
+    best, was_clipped = None, False
     for sites, is_clipped in attempts:
         step = fixed_point(partial(update, is_clipped=is_clipped), np.ravel(sites), _TOLERANCE, _MOST_SWEEPS)
         if step and (best is None or step.distance < best.distance):
-            best = step
+            best, was_clipped = step, is_clipped
         if best and best.distance < _TOLERANCE:
             break
     if best is None:
         return None
     result = _summary(best.state, best.distance < _TOLERANCE)
     if (
-        is_clipped
+        was_clipped
         and latents == 1
         and np.any(best.state.tilted.covariance > _WIDENED * best.state.cavity_covariance)
     ):

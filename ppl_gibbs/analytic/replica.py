@@ -33,8 +33,6 @@ _MOST_DENSE = 4000
 _MOST_UNEVEN = 0.05
 # Only Gaussian noise is blind to the signal's shape.
 _MOST_SHAPE = 0.5
-# With fewer, the limit's own error of order 1/n is larger than these.
-_FEW_ROWS = 200
 
 
 def bic_plus(
@@ -63,10 +61,9 @@ def bic_plus(
         rows.extend({"p": p} | limit.at(population.narrowed(p)) for p in grid)
     table = pd.DataFrame(rows, index=grid)
     departures = experiment.departures() if is_exact else Departures()
-    leeway = max(_FEW_ROWS / n, 1)
-    acts_as_gaussian = departures.lengths * table["dof"] / n < _MOST_UNEVEN * leeway
+    acts_as_gaussian = departures.lengths * table["dof"] / n < _MOST_UNEVEN
     if not limit.is_gaussian:
-        acts_as_gaussian &= max(abs(departures.skewness), abs(departures.kurtosis)) < _MOST_SHAPE * leeway
+        acts_as_gaussian &= max(abs(departures.skewness), abs(departures.kurtosis)) < _MOST_SHAPE
     return table.assign(reliable=table["reliable"] & acts_as_gaussian & (is_exact or not needs_exact))
 
 

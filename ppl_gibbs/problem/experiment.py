@@ -106,7 +106,7 @@ class Experiment:
         on_inputs = on_inputs + on_rest @ factor
         # Units differ in length by 1/√d, which shifts the signal by as much. The rest averages to 1/d.
         lengths = np.linalg.norm(directions, axis=1)
-        grid = np.linspace(lengths.min(), lengths.max(), 33)
+        grid = np.linspace(lengths.min(), lengths.max(), 1 if self._is_linear else 33)
         signal_mean = float(on_rest @ np.interp(lengths, grid, [features.moments_at(at).mean for at in grid]))
         cross = factor @ on_inputs + floor * on_rest
         signal_variance = float(on_inputs @ on_inputs + floor * on_rest @ on_rest)

@@ -80,6 +80,12 @@ def test_rows_that_do_not_act_as_gaussian_ones_are_not_trusted(likelihood, activ
     np.testing.assert_array_equal(source.sample(3)[0], twin.sample(3)[0])
 
 
+def test_few_rows_do_not_excuse_uneven_ones():
+    """Simulations give a test risk about 9% above this limit."""
+    source = pg.Experiment(25, d=30, activation="quadratic", standardise=True, seed=200)
+    assert not pg.limits.bic_plus(source, 50, [25], prior_sd=0.2).reliable[25]
+
+
 def test_quadrature_matches_the_gaussian_formulas():
     source = pg.Experiment(60, d=40, teacher="features", teacher_width=50)
     own = pg.Likelihood("own", lambda eta: pm.Normal.dist(eta, 0.5))

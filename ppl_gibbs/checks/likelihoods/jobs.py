@@ -27,6 +27,8 @@ PRIOR_SD = 0.3
 LATENT_SD = 1.5
 _INTERCEPT_SD = 1.0
 _CLASSES = 3
+# With fewer, the rows do not act as Gaussian ones, and the limit does not hold.
+_FEWEST_INPUTS = 100
 _TYPICAL = {"noise_sd": 0.5, "trials": 8, "dispersion": 3.0}
 CALIBRATION_SHAPE = (12, 3)
 FAULTS = ("β off by a tenth", "the prior counted twice", "a dropped intercept")
@@ -96,7 +98,8 @@ def towards_the_limit(pointwise: Pointwise, n: int, p: int, count: int, seed: in
         name = "normal" if np.any(y % 1) or y.min() < 0 else "bernoulli" if y.max() == 1 else "poisson"
         teacher, own = resolve(name), {}
     wide = 3 * p // 2
-    shape: Any = {"d": n // 2, "teacher": "features", "teacher_width": wide, "teacher_sd": wide**-0.5}
+    d = max(n // 2, _FEWEST_INPUTS)
+    shape: Any = {"d": d, "teacher": "features", "teacher_width": wide, "teacher_sd": wide**-0.5}
     try:
         source = Experiment(p, **shape, standardise=True, seed=seed, likelihood=teacher, **own)
         student: Any = parameters | {"likelihood": likelihood, "prior_sd": p**-0.5}

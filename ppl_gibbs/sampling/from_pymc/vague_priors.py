@@ -52,12 +52,16 @@ def _has_vast_tail(rv: Variable, transform: object) -> bool:
 
 
 def _may_have_extreme_scale(graph: ModelGraph, rv: Variable, stretched: Collection[str]) -> bool:
-    """Not if the scale comes from priors such as the half-Cauchy, whose logarithms have short tails."""
+    """Not for a normal whose scale has a prior such as the half-Cauchy, with a short tail in its logarithm.
+
+    A climb over other families can overshoot to any scale, and rounding would then keep it there.
+    """
     if family(rv) not in ON_THE_LINE | {"lognormal", "ZeroSumNormal"}:
         return False
     scale = scale_of(rv)
     return not is_fixed(scale) and any(
         name in stretched
+        or family(rv) not in ("normal", "lognormal", "ZeroSumNormal")
         or family(graph.latents[name]) not in POSITIVE | {"invgamma"}
         or not all(map(is_fixed, parameters(graph.latents[name])))
         for name in graph.parents([scale])
