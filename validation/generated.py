@@ -14,6 +14,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import zoo
+from generated_applied import APPLIED
 from generated_everyday import EVERYDAY
 from generated_further import FURTHER
 from generated_held_out import HELD_OUT
@@ -235,7 +236,7 @@ def latent_gp(rng, size):
     return Draft(f"{size} points, {kernel}, {priors}; {response}", declare, log_evidence)
 
 
-FOR_WORK = DEVELOPMENT | FURTHER | VARIED | EVERYDAY
+FOR_WORK = DEVELOPMENT | FURTHER | VARIED | EVERYDAY | APPLIED
 
 
 def main():

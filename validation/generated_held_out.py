@@ -8,156 +8,158 @@ from generated_parts import (
     Draft,
     Response,
     declared,
-    effects,
     family,
     grouped,
     log_uniform,
     named,
-    normal,
     normal_response,
-    other_response,
     persistence_prior,
     pick,
     scale_prior,
     simulate_ar,
     stationary_ar,
 )
-from scipy import special, stats
+from scipy import linalg, spatial, special, stats
 
 HELD_OUT = {}
 
 
 @family(HELD_OUT, "centred", "non-centred", "indexed")
-def graded_ratings(rng, size):
-    """Each rater leans high or low on a scale whose cutpoints are known."""
-    cutpoints = np.linspace(-1.5, 1.5, pick(rng, 2, 4))
-    edges = np.concatenate([[-np.inf], cutpoints, [np.inf]])
-
-    def log_density(y, eta):
-        low, high = edges[y], edges[y + 1]
-        return special.log_expit(high - eta) + special.log_expit(eta - low) + np.log(-np.expm1(low - high))
-
+def detection_limit(rng, size):
+    """Readings by site, of which those below a limit are known only to be so."""
+    noise, limit = log_uniform(rng, 0.3, 1.5), pick(rng, -1.0, 0.0)
     response = Response(
-        f"ordered logistic, {len(edges) - 1} grades",
-        lambda eta: np.searchsorted(cutpoints, rng.logistic(eta)),
-        lambda eta, y: pm.OrderedLogistic("y", eta, cutpoints, compute_p=False, observed=y),
-        log_density=log_density,
-        information=lambda y: np.full(len(y), 0.5),
+        f"normal, noise {noise}, censored below {limit}",
+        lambda eta: np.maximum(rng.normal(eta, noise), limit),
+        lambda eta, y: pm.Censored("y", pm.Normal.dist(eta, noise), lower=limit, upper=None, observed=y),
+        log_density=lambda y, eta: np.where(
+            y > limit, truths.log_normal(y - eta, noise), special.log_ndtr((limit - eta) / noise)
+        ),
+        information=lambda y: np.full(len(y), noise**-2),
     )
-    return grouped(rng, size, response, rng.uniform(-1, 1))
+    return grouped(rng, size, response, rng.uniform(-0.5, 1))
 
 
 @family(HELD_OUT, "centred", "non-centred", "indexed")
-def batch_lifetimes(rng, size):
-    shape = pick(rng, 0.7, 1.5, 3)
+def attempts_to_succeed(rng, size):
+    """Each person has their own log odds of success, and tries until they have one."""
     response = Response(
-        f"Weibull({shape})",
-        lambda eta: np.exp(eta) * rng.weibull(shape, len(eta)),
-        lambda eta, y: pm.Weibull("y", shape, pt.exp(eta), observed=y),
-        log_density=lambda y, eta: np.log(shape / y) + (z := shape * (np.log(y) - eta)) - np.exp(z),
-        information=lambda y: np.full(len(y), 2.0 * shape**2),
+        "geometric",
+        lambda eta: rng.geometric(special.expit(eta)),
+        lambda eta, y: pm.Geometric("y", pt.sigmoid(eta), observed=y),
+        log_density=lambda y, eta: special.log_expit(eta) + (y - 1) * special.log_expit(-eta),
+        information=lambda y: np.minimum(y / 4, 2.0),
     )
-    return grouped(rng, size, response, rng.uniform(-1, 1))
+    return grouped(rng, size, response, rng.uniform(-1.5, 0.5))
 
 
 @family(HELD_OUT, "centred", "non-centred")
-def wide_regression(rng, size):
-    """More weights than rows. The rows are orthonormal, so each one's predictor is independent."""
-    width = min(size, 200)
-    rows, spread = max(round(width * rng.uniform(0.3, 0.9)), 2), log_uniform(rng, 0.1, 1.2)
-    features, response = np.linalg.qr(rng.normal(size=(width, rows)))[0].T, other_response(rng)
-    priors = [normal(pick(rng, 1.5, 3)), scale_prior(rng, widest=5)]
-    y = response.draw(rng.normal(0.5, 0.5) + features @ rng.normal(0, spread, width))
+def wet_spells(rng, size):
+    """The number of wet days in each period, whose probit persists."""
+    periods, days = min(size, 300), pick(rng, 1, 7, 30)
+    response = Response(
+        f"probit binomial({days})",
+        lambda eta: rng.binomial(days, special.ndtr(eta)),
+        lambda eta, y: pm.Binomial("y", days, pm.math.invprobit(eta), observed=y),
+        log_density=lambda y, eta: (
+            np.log(special.comb(days, y)) + y * special.log_ndtr(eta) + (days - y) * special.log_ndtr(-eta)
+        ),
+        information=lambda y: np.full(len(y), float(days)),
+    )
+    priors, spread = [scale_prior(rng, widest=5), persistence_prior(rng)], log_uniform(rng, 0.1, 1)
+    y = response.draw(simulate_ar(rng, periods, spread, rng.uniform(0.3, 0.95)))
 
     def declare(spelling):
-        mean, sd = map(declared, ["intercept", "sd"], priors, strict=True)
-        response.observe(mean + features @ effects("w", 0, sd, width, ..., spelling), y)
+        sd, persistence = map(declared, ["sd", "rho"], priors, strict=True)
+        response.observe(stationary_ar(sd, persistence, periods, spelling), y)
 
     def log_evidence(fineness):
-        log_likelihood = truths.groups_likelihood(response, y, np.arange(rows), fineness)
+        log_likelihood = truths.chain_likelihood(response, y, 0.0, None, fineness)
         return truths.integrate_priors(log_likelihood, priors, fineness)
 
-    description = f"{width} weights, {rows} rows, sd {priors[1]} (truly {spread}); {response}"
+    description = f"{periods} periods, {priors[0]}, {priors[1]} (truly spread {spread}); {response}"
     return Draft(description, declare, log_evidence)
 
 
 @family(HELD_OUT, "centred", "non-centred")
-def annual_maxima(rng, size):
-    """Gumbel maxima whose location persists from year to year."""
-    years, width = min(size, 300), log_uniform(rng, 0.3, 1.5)
-    response = Response(
-        f"Gumbel, scale {width}",
-        lambda eta: rng.gumbel(eta, width),
-        lambda eta, y: pm.Gumbel("y", eta, width, observed=y),
-        log_density=lambda y, eta: (z := (eta - y) / width) - np.exp(z) - np.log(width),
-        information=lambda y: np.full(len(y), 2 / width**2),
+def kriging(rng, size):
+    """A rough field at scattered places in a square."""
+    places = rng.random((min(size, 80), 2))
+    distances, response, scale = (
+        spatial.distance.cdist(places, places),
+        normal_response(rng),
+        scale_prior(rng),
     )
-    priors, spread = [scale_prior(rng, widest=5), persistence_prior(rng)], log_uniform(rng, 0.1, 1.2)
-    y = response.draw(simulate_ar(rng, years, spread, rng.uniform(0.3, 0.95)))
+    reach = named(pm.InverseGamma, [3, 0.6], stats.invgamma(3, scale=0.6))
+    spread, true_reach = log_uniform(rng, 0.05, 3), log_uniform(rng, 0.1, 0.8)
+
+    def covariance(reach):
+        return np.exp(-distances / reach)
+
+    y = response.draw(
+        rng.normal() + spread * rng.multivariate_normal(0 * places[:, 0], covariance(true_reach))
+    )
 
     def declare(spelling):
-        response.observe(
-            stationary_ar(*map(declared, ["sd", "rho"], priors, strict=True), years, spelling), y
-        )
-
-    def log_evidence(fineness):
-        return truths.integrate_priors(
-            truths.chain_likelihood(response, y, 0.0, None, fineness), priors, fineness
-        )
-
-    description = f"{years} years, {priors[0]}, {priors[1]} (truly spread {spread}); {response}"
-    return Draft(description, declare, log_evidence)
-
-
-@family(HELD_OUT, "centred", "non-centred")
-def periodic_signal(rng, size):
-    """A Gaussian process with a known period, seen at uneven times."""
-    times = rng.uniform(0, 4, min(size, 80))
-    gaps = 2 * np.sin(np.pi * (times - times[:, None])) ** 2
-    jitter, response, scale = 1e-4 * np.eye(len(times)), normal_response(rng), scale_prior(rng)
-    length = named(pm.LogNormal, [0, 0.7], stats.lognorm(0.7))
-    spread, true_length = log_uniform(rng, 0.05, 3), log_uniform(rng, 0.4, 2)
-
-    def covariance(length):
-        return np.exp(-gaps / length**2) + jitter
-
-    y = response.draw(rng.normal() + spread * rng.multivariate_normal(0 * times, covariance(true_length)))
-
-    def declare(spelling):
-        sd, factor = declared("sd", scale), pt.linalg.cholesky(covariance(declared("length", length)))
+        kernel = declared("sd", scale) ** 2 * covariance(declared("reach", reach))
         if spelling == "centred":
-            signal = pm.MvNormal("f", 0 * times, chol=sd * factor)
+            field = pm.MvNormal("field", np.zeros(len(y)), kernel)
         else:
-            signal = sd * factor @ pm.Normal("z", shape=len(times))
-        response.observe(pm.Normal("intercept", 0, 2) + signal, y)
+            field = pt.linalg.cholesky(kernel) @ pm.Normal("z", shape=len(y))
+        response.observe(pm.Normal("intercept", 0, 2) + field, y)
 
     def log_evidence(fineness):
         summary = truths.covariance_summary(y, covariance)
-        return truths.gaussian_evidence(summary, len(y), 2, response.noise, [scale], [length], fineness)
+        return truths.gaussian_evidence(summary, len(y), 2, response.noise, [scale], [reach], fineness)
 
-    description = f"{len(y)} times, sd {scale} (truly {spread}, length {true_length}); {response}"
+    description = f"{len(y)} places, sd {scale} (truly {spread}, reach {true_reach}); {response}"
     return Draft(description, declare, log_evidence)
 
 
-@family(HELD_OUT, "centred", "non-centred")
-def multiple_membership(rng, size):
-    """Each pupil has spent time at up to three schools."""
-    schools = min(size, 400)
-    rows = round(schools * rng.uniform(1.5, 5))
-    attended, shares = rng.integers(schools, size=(rows, 3)), rng.dirichlet([3, 0.6, 0.3], rows)
-    response, scale, spread = normal_response(rng), scale_prior(rng), log_uniform(rng, 0.03, 3)
-    y = response.draw(rng.normal() + np.sum(shares * rng.normal(0, spread, schools)[attended], axis=1))
+def _linear_gaussian(rng, description, design, signal):
+    """A draft for a normal response to sd × design × z, which `signal(sd, spelling)` declares."""
+    response, scale, spread = normal_response(rng), scale_prior(rng), log_uniform(rng, 0.03, 2)
+    y = response.draw(rng.normal() + design @ rng.normal(0, spread, design.shape[1]))
 
     def declare(spelling):
-        each = effects("school", 0, declared("sd", scale), schools, attended, spelling)
-        response.observe(pm.Normal("intercept", 0, 2) + (shares * each).sum(axis=1), y)
+        response.observe(pm.Normal("intercept", 0, 2) + signal(declared("sd", scale), spelling), y)
 
     def log_evidence(fineness):
-        design = np.zeros((rows, schools))
-        np.add.at(design, (np.arange(rows)[:, None], attended), shares)
         summary = truths.design_summary(y, design)
-        return truths.gaussian_evidence(summary, rows, 2, response.noise, [scale], (), fineness)
+        return truths.gaussian_evidence(summary, len(y), 2, response.noise, [scale], (), fineness)
 
-    return Draft(
-        f"{schools} schools, {rows} rows, sd {scale} (truly {spread}); {response}", declare, log_evidence
-    )
+    return Draft(f"{description}, sd {scale} (truly {spread}); {response}", declare, log_evidence)
+
+
+@family(HELD_OUT, "centred", "non-centred")
+def distributed_lag(rng, size):
+    """The effect of a persistent exposure changes smoothly with its lag."""
+    lags = min(size, 120)
+    exposure = simulate_ar(rng, round(lags * rng.uniform(2.5, 6)), lags**-0.5, rng.uniform(0.2, 0.9))
+    lagged = linalg.toeplitz(exposure[lags - 1 :], exposure[lags - 1 :: -1])
+
+    def signal(sd, spelling):
+        if spelling == "centred":
+            return lagged @ pm.GaussianRandomWalk("w", sigma=sd, init_dist=pm.Normal.dist(0, sd), shape=lags)
+        return lagged @ (sd * pm.Normal("z", shape=lags)).cumsum()
+
+    return _linear_gaussian(rng, f"{lags} lags, {len(lagged)} rows", lagged @ np.tri(lags), signal)
+
+
+@family(HELD_OUT, "centred", "non-centred")
+def pedigree(rng, size):
+    """An animal's breeding value is the mean of its parents' plus a part of its own."""
+    animals = min(size, 300)
+    founders, descent = max(2, animals // 5), np.eye(animals)
+    for child in range(founders, animals):
+        descent[child] = (
+            descent[rng.choice(child, 2, replace=False)].sum(axis=0) + 2**0.5 * descent[child]
+        ) / 2
+    measured = rng.integers(animals, size=round(animals * rng.uniform(1.2, 3)))
+
+    def signal(sd, spelling):
+        if spelling == "centred":
+            return pm.MvNormal("value", np.zeros(animals), chol=sd * descent)[measured]
+        return (descent @ pm.Normal("z", shape=animals) * sd)[measured]
+
+    return _linear_gaussian(rng, f"{animals} animals, {len(measured)} rows", descent[measured], signal)

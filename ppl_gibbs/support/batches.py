@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
@@ -21,7 +19,7 @@ from pytensor.tensor.random.type import random_generator_type
 
 from .arrays import Array
 from .graphs import plain, rebuilt, shape_of
-from .numpy_mode import AS_WRITTEN, NUMPY
+from .numpy_mode import AS_WRITTEN, NUMPY, inline
 from .process import ignoring_warnings
 
 
@@ -77,15 +75,10 @@ def _vectorised(variables: Sequence[Variable], batches: dict[Variable, Variable]
     return list(vectorize_graph(list(variables), batches)) if variables and batches else list(variables)
 
 
-@node_rewriter([OpFromGraph])
-def _inline(fgraph: FunctionGraph, node: object) -> list[Variable]:
-    return inline_ofg_node(node)
-
-
 def inlined(outputs: list[Variable]) -> list[Variable]:
     """Open up PyMC's composite distributions, so that only elementary random variables remain."""
     fgraph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
     if any(type(variable.type).__name__ == "XTensorType" for variable in fgraph.variables):
         rewrite_graph(fgraph, include=("lower_xtensor",))
-    in2out(_inline, ignore_newtrees=False).apply(fgraph)
+    in2out(inline, ignore_newtrees=False).apply(fgraph)
     return list(fgraph.outputs)

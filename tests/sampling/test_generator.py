@@ -10,13 +10,14 @@ import pytensor.tensor as pt
 import pytest
 from generated_parts import scale_prior
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.compile.mode import Mode
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.rewriting.utils import rewrite_graph
 from scipy import integrate, special
 
 from ppl_gibbs.sampling.monte_carlo.conditional.proposal import Proposal
+from ppl_gibbs.support.batches import inlined
+from ppl_gibbs.support.numpy_mode import AS_WRITTEN
 
 FAMILIES = generated.FOR_WORK | generated.HELD_OUT
 SEEDS = {
@@ -52,6 +53,12 @@ SEEDS = {
     "annual_maxima": [0],
     "periodic_signal": [75],
     "multiple_membership": [161],
+    "detection_limit": [7],
+    "attempts_to_succeed": [5],
+    "wet_spells": [1],
+    "kriging": [8],
+    "distributed_lag": [20],
+    "pedigree": [3],
 }
 """Their priors keep the scales from zero, as importance sampling cannot cover a deep funnel."""
 
@@ -62,14 +69,14 @@ def batched_log_density(model):
     for value in model.value_vars:
         shape = value.type.shape
         if None in shape:
-            with pytensor.config.change_flags(mode="FAST_COMPILE"):
+            with pytensor.config.change_flags(mode=AS_WRITTEN):
                 shape = model.initial_point()[value.name].shape
         pieces[value] = points[:, size : size + np.prod(shape, dtype=int)].reshape((-1, *shape))
         size += np.prod(shape, dtype=int)
     logp = rewrite_graph(
         model.logp(), include=[], custom_rewrite=in2out(local_check_parameter_to_ninf_switch)
     )
-    return pm.compile([points], vectorize_graph(logp, pieces), mode=Mode("py", None)), size
+    return pm.compile([points], vectorize_graph(*inlined([logp]), pieces), mode=AS_WRITTEN), size
 
 
 def importance_sample(model):
@@ -109,7 +116,7 @@ def test_scale_priors_draw_from_their_stated_densities():
         str(prior).split("(")[0]: prior for prior in [scale_prior(rng) for _ in range(50)]
     }.values():
         with pm.Model(), np.errstate(divide="ignore"):
-            draws = pm.draw(prior.declare("sd"), 1000, random_seed=0, mode=Mode("py", None))
+            draws = pm.draw(prior.declare("sd"), 1000, random_seed=0, mode=AS_WRITTEN)
         below = integrate.cumulative_trapezoid(np.exp(prior.log_density(grid)), grid, initial=0)
         assert np.abs(np.searchsorted(np.sort(draws), grid) / 1000 - below).max() < 0.07, prior
 

@@ -12,9 +12,8 @@ from ppl_gibbs.support.arrays import Array
 from .effort import Effort, OutOfTime
 from .verdict import LIMITS, Findings, faults, verdict
 
-# Below this share of the target, more accuracy is not worth even cheap work.
-_FINEST_SHARE = 1 / 16
-MOST_CHEAP_SECONDS = 2.0
+# Once the target is met: the most work that it is worth to bring the error down to each share of it.
+_SECONDS_FOR_SHARE = {1 / 8: 2.0, 1 / 16: 1.0}
 
 
 class Level(Protocol):
@@ -56,7 +55,7 @@ def settle(levels: Iterable[Level], target_se: float, cheap: float, effort: Effo
     with suppress(OutOfTime):
         for level in levels:
             tried.append(level)
-            worth = min(cheap + 2 * (effort.spent - level.seconds), MOST_CHEAP_SECONDS)
+            worth = cheap + 2 * (effort.spent - level.seconds)
             while (factor := _growth(level, found := _judged(level, tried), target_se, worth, effort)) > 1:
                 effort.activity = (
                     f"{level.summary['log_z']:.2f} with an error of {found.se:.2g}, aiming for {target_se:g}"
@@ -80,7 +79,10 @@ def _growth(level: Level, found: Findings, target_se: float, worth: float, effor
         dilution = 1.5 * found.heaviest / LIMITS.heaviest
         return dilution if wrong.keys() == {"heaviest"} and dilution < affordable / 2 else 1
     needed = (found.se / target_se) ** 2
-    worthwhile = min((level.summary["se"] / (_FINEST_SHARE * target_se)) ** 2, worth / level.seconds)
+    worthwhile = max(
+        min((level.summary["se"] / (share * target_se)) ** 2, min(worth, seconds) / level.seconds)
+        for share, seconds in _SECONDS_FOR_SHARE.items()
+    )
     factor = min(max(1.2 * needed * (needed > 1), worthwhile), affordable)
     return factor if factor > (1.05 if needed > 1 else 1.3) else 1
 

@@ -17,7 +17,7 @@ from .cost import Cost
 from .density import LIKELIHOOD, MOST_DENSE, Density
 from .effort import Effort
 from .joint import Joint
-from .loop import MOST_CHEAP_SECONDS, Level
+from .loop import Level
 from .programs import Pointwise
 from .survey import WHOLE_PRIOR, Prior, Survey, blind_route, prior_route, take_survey
 
@@ -36,7 +36,7 @@ class Routes:
         self.is_dense = self.size <= (MOST_DENSE if route == "auto" else MOST_DENSE_ON_REQUEST)
         with target.explaining_failures():
             self.cost = Cost(target)
-        self.cheap_seconds = float(np.clip(self.size / 100, 0.02, MOST_CHEAP_SECONDS))
+        self.cheap_seconds = float(np.clip(self.size / 100, 0.02, 2))
         """Start-up and adaptation take about this long, so as much again in sampling is cheap accuracy."""
 
     @cached_property
