@@ -28,8 +28,11 @@ def suites(monkeypatch):
     return started
 
 
-def test_the_default_suite(run_cli, suites):
+def test_the_default_suite(run_cli, suites, monkeypatch):
     """`make report`, which CI runs too, has it at full size."""
+    monkeypatch.setattr(
+        "ppl_gibbs.checks.closed_form.suite._DRAWS_BY_SIZE", {25: 300, 50: 200, 100: 120, 200: 80}
+    )
     status, printed = run_cli("validate", "--n=40", "--widths=10,80", "--set=peers=false", "--workers=1")
     assert (status, "all 10 planted faults were caught" in printed) == (0, True), printed
     assert_each_side_matters(*suites)

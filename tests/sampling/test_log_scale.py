@@ -4,6 +4,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor.compile.builders import OpFromGraph
 
 from ppl_gibbs.sampling.from_pymc.log_scale import on_log_scale
 from ppl_gibbs.support.numpy_mode import AS_WRITTEN
@@ -53,6 +54,7 @@ def test_random_expressions_keep_their_values(seed):
         function = pytensor.function(
             [A, B, S], [*outputs, *on_log_scale(outputs)], mode=AS_WRITTEN, on_unused_input="ignore"
         )
+        assert not any(isinstance(node.op, OpFromGraph) for node in function.maker.fgraph.apply_nodes)
         with np.errstate(all="ignore"):
             *before, value, shifted, log = function(*rng.uniform(-1, 1, (2, 3)), rng.uniform(-1, 1))
         np.testing.assert_allclose(value, before[0], atol=1e-9, strict=True)

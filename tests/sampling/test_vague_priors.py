@@ -9,6 +9,10 @@ from agreement import assert_right
 from scipy import special, stats
 
 import ppl_gibbs as pg
+from ppl_gibbs.sampling.from_pymc.graph import snapshot
+from ppl_gibbs.sampling.from_pymc.model_target import ModelTarget
+from ppl_gibbs.sampling.from_pymc.vague_priors import tamed
+from ppl_gibbs.sampling.monte_carlo.programs import Pointwise
 
 TINY = 0.001
 ORDERED = pm.distributions.transforms.ordered
@@ -136,6 +140,15 @@ def test_mass_that_underflow_does_cut_off_is_not_passed_over():
         pm.Potential("loss", pt.log(pt.tanh(rate)) - pt.log(rate))
     result = pg.evidence(model, potentials={"loss": "likelihood"})
     assert "'rate' lies where the density overflows or underflows" in " ".join(result.reasons)
+
+
+@pytest.mark.parametrize("family", [pm.Laplace, pm.Cauchy])
+def test_a_scale_below_the_rounding_of_its_location_adds_no_height(family):
+    with pm.Model() as model:
+        pm.Normal("y", family("effect", 1, pm.Exponential("scale", 1), shape=3), 1, observed=[0, 1, 2])
+    terms = Pointwise(ModelTarget(tamed(snapshot(model))))
+    coarse, fine, finer = (terms(np.array([log_scale, 1, 1, 1]))[0][-1] for log_scale in (-20.0, -40, -60))
+    assert coarse < fine == finer
 
 
 def timings(origin, unit):

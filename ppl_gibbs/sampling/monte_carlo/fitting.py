@@ -23,6 +23,10 @@ class Fit:
     gradient: Array
     finite: Array
 
+    @property
+    def is_exact(self) -> bool:
+        return self.roughness < 1e-3
+
 
 def fit_gaussian(
     density: Density,

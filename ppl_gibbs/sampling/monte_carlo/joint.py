@@ -199,7 +199,8 @@ class Joint:
         self._effort.activity = "tempering from the prior"
         particles = self._density.pilot_size * (2 if self._density.seconds < 1e-6 else 1)
         plan, _ = pilot(self.tempering, particles, self.rng, 0.6)
-        plan = replace(plan, has_leaps=bool(len(self._density.scales)))
+        is_gaussian = self.survey and self.survey.modes.fits[0].is_exact
+        plan = replace(plan, has_leaps=bool(len(self._density.scales)) and not is_gaussian)
         length = float(np.clip(0.02 * particles / max(plan.lengths.sum(), 1e-9), 0.1, 0.3))
         levels: list[JointLevel] = []
         while True:

@@ -165,7 +165,7 @@ def fitted_plans(
     # Gradients cannot see walls and undervalue tails; with few dimensions, particles can estimate both.
     count = 2048 if density.seconds < 1e-6 else density.pilot_size
     for index, fit in enumerate(survey.modes.fits):
-        chart = fit.gaussian if fit.roughness < 1e-3 else _heavy_tailed(fit.gaussian)
+        chart = fit.gaussian if fit.is_exact else _heavy_tailed(fit.gaussian)
         route = Route(
             density, chart, survey.data_pull, np.stack([FITTED, survey.weights]), chart.draw, survey.power
         )
