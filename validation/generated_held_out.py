@@ -56,7 +56,7 @@ def attempts_to_succeed(rng, size):
 @family(HELD_OUT, "centred", "non-centred")
 def wet_spells(rng, size):
     """The number of wet days in each period, whose probit persists."""
-    periods, days = min(size, 300), pick(rng, 1, 7, 30)
+    periods, days = min(size, 300), pick(rng, 5, 7, 30)
     response = Response(
         f"probit binomial({days})",
         lambda eta: rng.binomial(days, special.ndtr(eta)),
