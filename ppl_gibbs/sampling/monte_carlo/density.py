@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,7 +18,7 @@ from .charts import Chart, Diagonal, Gaussian
 from .cost import Cost
 from .effort import Effort
 from .kernels import DataPull, GradientFreeKernels, Kernels
-from .programs import double_precision, kept
+from .programs import double_precision, kept, meanwhile
 
 # A dense fit costs the cube of the dimension at each of its steps.
 MOST_DENSE = 1200
@@ -93,13 +92,11 @@ class Density:
 
     @contextmanager
     def compiling(self) -> Iterator[None]:
-        """Compile both programs side by side, while the caller does other work: XLA releases the GIL."""
+        """Compile both programs side by side, while the caller does other work."""
         origin = np.zeros((1, self.size))
-        with ThreadPoolExecutor(1) as pool:
-            compiled = pool.submit(self.evaluate, self.plain(np.zeros(4)), origin)
+        with meanwhile(lambda: self.evaluate(self.plain(np.zeros(4)), origin)):
             self.points(origin, self.non_centred, 0)
             yield
-            compiled.result()
 
     def plain(self, weights: Array, data_pull: DataPull | None = None) -> Tempered:
         """The density of the values themselves or, with `data_pull`, of the points."""

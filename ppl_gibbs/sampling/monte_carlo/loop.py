@@ -12,8 +12,9 @@ from ppl_gibbs.support.arrays import Array
 from .effort import Effort, OutOfTime
 from .verdict import LIMITS, Findings, faults, verdict
 
-# Once the target is met: the most work that it is worth to bring the error down to each share of it.
-_SECONDS_FOR_SHARE = {1 / 8: 2.0, 1 / 16: 1.0}
+# Once the target is met, for each share of it: the most work that it is worth to bring the error down to
+# that, as a multiple of the preparation's and in seconds.
+_POLISHING = {1 / 8: (1.0, 2.0), 1 / 16: (0.25, 1.0)}
 
 
 class Level(Protocol):
@@ -80,8 +81,8 @@ def _growth(level: Level, found: Findings, target_se: float, worth: float, effor
         return dilution if wrong.keys() == {"heaviest"} and dilution < affordable / 2 else 1
     needed = (found.se / target_se) ** 2
     worthwhile = max(
-        min((level.summary["se"] / (share * target_se)) ** 2, min(worth, seconds) / level.seconds)
-        for share, seconds in _SECONDS_FOR_SHARE.items()
+        min((level.summary["se"] / (share * target_se)) ** 2, min(multiple * worth, most) / level.seconds)
+        for share, (multiple, most) in _POLISHING.items()
     )
     factor = min(max(1.2 * needed * (needed > 1), worthwhile), affordable)
     return factor if factor > (1.05 if needed > 1 else 1.3) else 1

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,6 +38,15 @@ def kept[T](target: Target, purpose: Hashable, build: Callable[[], T]) -> T:
         return _kept[key]
 
 
+@contextmanager
+def meanwhile(first_call: Callable[[], object]) -> Iterator[None]:
+    """Compile a program while the caller does other work: XLA releases the GIL."""
+    with ThreadPoolExecutor(1) as pool:
+        compiled = pool.submit(first_call)
+        yield
+        compiled.result()
+
+
 def total(terms: Any) -> Any:
     return sum((jnp.sum(term) for term in jax.tree.leaves(terms)), jnp.zeros(()))
 
@@ -54,17 +64,20 @@ class Pointwise:
 
         def build() -> Any:
             function = target.log_terms
-            return jax.jit(lambda values, data: function(*layout.split(values), *data)[:3])
+
+            def terms(values: Any, data: Any) -> list[Any]:
+                return list(map(flattened, function(*layout.split(values), *data)[:3]))
+
+            return jax.jit(terms)
 
         self._program = kept(target, "pointwise", build)
 
     @double_precision()
     def __call__(self, values: Array) -> list[Array]:
-        groups = map(jax.tree.leaves, self._program(values, self._data))
-        return [
-            np.concatenate([np.zeros(0), *(np.asarray(term).ravel() for term in group)]) for group in groups
-        ]
+        return list(map(np.asarray, self._program(values, self._data)))
 
+    @double_precision()
     def totals(self, values: Array) -> Array:
         """A row of the three sums for each row of values."""
-        return np.array([[terms.sum() for terms in self(row)] for row in values]).reshape(-1, 3)
+        rows = (self._program(row, self._data) for row in values)
+        return np.array([[np.asarray(terms).sum() for terms in row] for row in rows]).reshape(-1, 3)

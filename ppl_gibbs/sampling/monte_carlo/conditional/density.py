@@ -60,7 +60,8 @@ class _Programs:
             prior, likelihood = flattened(priors), flattened(likelihood)
             prior = jax.ops.segment_sum(prior, owners[: len(prior)], count + 1)
             likelihood = jax.ops.segment_sum(likelihood, owners[len(owners) - len(likelihood) :], count + 1)
-            return prior + _weighted(weights[2], likelihood), likelihood
+            heights = prior + _weighted(weights[2], likelihood)
+            return jnp.where(heights < jnp.inf, heights, -jnp.inf), likelihood
 
         return _for_each(sums)(x, theta, weights, data)
 
@@ -146,7 +147,7 @@ class ConditionalDensity:
             np.asarray,
             self._programs.by_group(x, theta, self.weights, self._data, groups.owners, len(groups.members)),
         )
-        return np.where(heights < np.inf, heights, -np.inf), likelihoods
+        return heights, likelihoods
 
 
 def _power_of_two(number: float, least: int, most: int) -> int:

@@ -1,5 +1,6 @@
 """Cholesky factors L of a batch of precisions, each a sparse core with a dense border."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -144,16 +145,38 @@ def _factorise(
     return _Band(np.ones((len(pattern.core), 1))), np.zeros_like(cross), np.eye(len(corner)), np.inf
 
 
+type _Parts = tuple[Sequence[_Core], Array, Array, Array]
+
+
+def _one_by_one(pattern: Pattern, is_diagonal: Array, precision: Precision) -> _Parts:
+    cores, *others = zip(
+        *(_factorise(pattern, is_diagonal, *parts) for parts in zip(*precision, strict=True)), strict=True
+    )
+    crosses, inverses, dampings = map(np.stack, others)
+    return cores, crosses, inverses, dampings
+
+
+def _together(pattern: Pattern, precision: Precision) -> _Parts | None:
+    """Bands laid end to end are one band, which takes one call. None if any matrix needs more care."""
+    if not pattern.is_banded or len(pattern.border) or not np.all(precision.core[..., 0] > 0):
+        return None
+    try:
+        band = _Band(np.concatenate(precision.core))
+    except np.linalg.LinAlgError:
+        return None
+    is_finite = np.isfinite(band.diagonal.sum())
+    return ([band], precision.cross, precision.corner, np.zeros(len(precision.core))) if is_finite else None
+
+
 class Factor:
     """Vectors are rows of arrays (θ, vector, coordinate). Whitened ones have the core's coordinates first."""
 
     def __init__(self, pattern: Pattern, precision: Precision):
         self._pattern, is_diagonal = pattern, pattern.rows == pattern.columns
-        self._cores, crosses, inverses, dampings = zip(
-            *(_factorise(pattern, is_diagonal, *parts) for parts in zip(*precision, strict=True)), strict=True
+        self._cores, self._cross, self._inverse, dampings = _together(pattern, precision) or _one_by_one(
+            pattern, is_diagonal, precision
         )
-        self._cross, self._inverse = np.stack(crosses), np.stack(inverses)
-        self._diagonals = np.stack([core.diagonal for core in self._cores])
+        self._diagonals = np.concatenate([core.diagonal for core in self._cores]).reshape(len(dampings), -1)
         corner = np.diagonal(self._inverse, axis1=1, axis2=2)
         self.log_volume = np.log(corner).sum(axis=1) - np.log(self._diagonals).sum(axis=1)
         """Of the map from whitened vectors."""
@@ -161,9 +184,9 @@ class Factor:
         self.precisions = precision.diagonal(pattern)
         """Of each coordinate, given all the others."""
         # A matrix that lacks the `sums` may be singular, which `stretch` mends.
-        self.is_damped = (np.array(dampings) > 0) & (not pattern.sums)
+        self.is_damped = (dampings > 0) & (not pattern.sums)
         self.has_cancelled = np.any(pivots < _LEAST_PIVOT * self.precisions, axis=1) & (not pattern.sums)
-        self.has_cancelled |= self.is_damped & (np.array(dampings) < _MOST_ROUNDING)
+        self.has_cancelled |= self.is_damped & (dampings < _MOST_ROUNDING)
         self._axes: Array | None = None
 
     def stretch(self, axes: Array, scales: Array) -> None:
@@ -177,7 +200,16 @@ class Factor:
     def _solved(self, vectors: Array, transposed: str) -> Array:
         if self._pattern.fill == len(self._pattern.core):
             return vectors / self._diagonals[:, None]
-        return np.stack([core.solve(own, transposed) for core, own in zip(self._cores, vectors, strict=True)])
+        return self._by_core(vectors, lambda core, own: core.solve(own, transposed))
+
+    def _by_core(self, vectors: Array, apply: Callable[[_Core, Array], Array]) -> Array:
+        if len(self._cores) == len(vectors):
+            return np.stack(list(map(apply, self._cores, vectors, strict=True)))
+        # In one long band, a vector that is not finite would spoil those of the θ beside it.
+        is_lost = ~np.isfinite(vectors.sum(axis=-1, keepdims=True))
+        joined = np.concatenate(np.where(is_lost, 0, vectors) if is_lost.any() else vectors, axis=-1)
+        results = apply(self._cores[0], joined).reshape(vectors.shape[1], len(vectors), -1).swapaxes(0, 1)
+        return np.where(is_lost, np.nan, results)
 
     def spread(self, u: Array) -> Array:
         """L⁻ᵀu, which has the inverse of the precision as its covariance."""
@@ -201,6 +233,6 @@ class Factor:
     def whiten(self, offsets: Array) -> Array:
         """The inverse of `spread`."""
         inside, border = offsets[..., self._pattern.core], offsets[..., self._pattern.border]
-        core = np.stack([core.times(own) for core, own in zip(self._cores, inside, strict=True)])
+        core = self._by_core(inside, lambda core, own: core.times(own))
         parts = [core + border @ self._cross, np.linalg.solve(self._inverse.mT, border.mT).mT]
         return self._stretched(np.concatenate(parts, axis=-1), -1)

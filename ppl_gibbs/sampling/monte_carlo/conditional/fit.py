@@ -83,7 +83,7 @@ class Fitter:
         self.density.effort.charge(2 * x.shape[0] * x.shape[1] * self.pattern.solving_seconds)
         return self.density.gradients(theta, x)
 
-    def _precision(self, theta: Array, x: Array) -> Precision:
+    def precision(self, theta: Array, x: Array) -> Precision:
         products = self.density.products(theta, x, self.pattern.probes, is_local=bool(self.pattern.sums))
         return Precision.of(self.pattern, products)
 
@@ -125,7 +125,7 @@ class Fitter:
         # A factor from within a small fraction of the posterior's radius is as good as one from its peak.
         near = 1 + x.shape[1] / 100
         for _ in range(most_factors):
-            precision = self._precision(theta, x)
+            precision = self.precision(theta, x)
             if correction:
                 precision, tilt = correction.applied(self.pattern, precision)
             factor, distances = self._factor(theta, x, precision, rng), []
@@ -170,7 +170,7 @@ class Fitter:
         """
         density = self.density
         theta, mean = (np.repeat(row[None], density.batch, axis=0) for row in (theta, x))
-        precision, bounds = self._precision(theta, mean), []
+        precision, bounds = self.precision(theta, mean), []
         factor = self._factor(theta, mean, precision, rng)
         hessian = density.batch * self.pattern.seconds(density.each)
         pairs = int(np.clip(2 * density.seconds / hessian, 1, density.chains // 2))
@@ -188,7 +188,7 @@ class Fitter:
             # Draws come in mirrored pairs, whose mean cancels what is linear in the Hessian.
             chosen = [chain + side for chain in range(pairs) for side in (0, density.chains // 2)]
             precision = precision.towards(
-                Precision.mean([self._precision(theta, draws[:, i]) for i in chosen]), rate
+                Precision.mean([self.precision(theta, draws[:, i]) for i in chosen]), rate
             )
             factor = self._factor(theta, mean, precision, rng)
             gradient = np.broadcast_to(finite(gradient).mean(axis=(0, 1)), (density.batch, 1, density.size))
@@ -204,7 +204,7 @@ class Fitter:
                 is_rising |= not np.isfinite(early + late).all() and len(bounds) < _MOST_STEPS / 4
                 count = int(np.clip(_AVERAGING_SECONDS / seconds, 32 / density.batch, _MOST_STEPS))
                 rates = [1 / 3] * _TRIAL_STEPS if is_rising else list(1 / np.arange(4, 8 + count))
-        local = self._precision(theta, mean)
+        local = self.precision(theta, mean)
         slope = finite(self.gradients(theta, np.repeat(mean[:, None], density.chains, axis=1))[2][0, 0])
         excess = Precision(*(averaged[:1] - own[:1] for averaged, own in zip(precision, local, strict=True)))
         return Correction(

@@ -119,8 +119,8 @@ def _by_groups(fitter: Fitter, theta: Array, fit: Fit, nodes: int, rng: np.rando
     members = density.split.groups.members
     batch, chains, (count, width) = len(theta), density.chains, members.shape
     nodes = -(-nodes // 4) * 4 if width > 1 else -(-nodes // chains) * chains
-    grid = np.indices([nodes] * width).reshape(width, -1).T
-    shifts, scale = rng.random((batch, 1, count, width)), 0.7 * np.sqrt(nodes)
+    grid = np.indices([nodes] * width).reshape(width, -1).T / nodes - 0.5
+    shifts, scale = rng.random((batch, 1, count, width)) / nodes, 0.7 * np.sqrt(nodes)
     totals, likelihoods, chosen = (
         np.full((batch, count), -np.inf),
         np.zeros((batch, count)),
@@ -128,24 +128,28 @@ def _by_groups(fitter: Fitter, theta: Array, fit: Fit, nodes: int, rng: np.rando
     )
     rests = []
     for chunk in np.split(grid, len(grid) // chains):
-        shares = (chunk[:, None] + shifts) / nodes
-        roots = np.sqrt(shares * (1 - shares))
-        x = fit.values((scale * (shares - 0.5) / roots).reshape(batch, chains, -1))
+        u, slopes = _quantiles(chunk[:, None] + shifts, scale)
+        x = fit.values(u.reshape(batch, chains, -1))
         heights, parts = density.by_group(theta, x)
         rests.append(heights[..., -1])
         top = np.nan_to_num(np.maximum(totals, heights[..., :-1].max(axis=1)), neginf=0)
-        masses = np.exp(heights[..., :-1] - top[:, None]) / (roots * roots * roots).prod(axis=-1)
+        masses = heights[..., :-1] - top[:, None]
+        np.exp(masses, out=masses)
+        for member in range(width):
+            masses *= slopes[..., member]
         # The earlier nodes count as one more, so that memory does not grow with their number.
-        running = [earlier := np.exp(totals - top)]
-        for node in masses.swapaxes(0, 1):
-            running.append(running[-1] + node)
-        mass = running.pop()
-        summed = earlier * likelihoods + np.einsum("bng,bng->bg", masses, finite(parts[..., :-1]))
+        running = np.exp(totals - top)
+        mass = running + masses.sum(axis=1)
+        summed = running * likelihoods + np.einsum("bng,bng->bg", masses, finite(parts)[..., :-1])
         totals, likelihoods = top + np.log(mass), summed / np.maximum(mass, 1e-300)
-        picks = np.sum(running < rng.random(mass.shape) * mass, axis=0)
+        mass *= rng.random(mass.shape)
+        picks = np.zeros(mass.shape, np.int8)
+        for node in masses.swapaxes(0, 1):
+            picks += running < mass
+            running += node
         fresh = x[np.arange(batch)[:, None, None], np.maximum(picks - 1, 0)[..., None], members]
         chosen = np.where(picks[..., None] > 0, fresh, chosen)
-    density.effort.charge(2e-8 * batch * len(grid) * count)
+    density.effort.charge(3e-8 * batch * len(grid) * count)
     x = np.empty_like(fit.mean)
     x[:, members] = chosen
     # Terms of no group are the same at every node. A random one shows it in the weights if they are not.
@@ -159,6 +163,17 @@ def _by_groups(fitter: Fitter, theta: Array, fit: Fit, nodes: int, rng: np.rando
     return Inner(
         _or_nothing(log_weights), likelihoods.sum(axis=1) + parts[:, 0, -1], x, ~fit.is_beyond_floats
     )
+
+
+def _quantiles(offsets: Array, scale: float) -> tuple[Array, Array]:
+    """At shares ½ + `offsets`, which it overwrites; and their slopes, times 4 / scale."""
+    slopes = np.square(offsets)
+    np.divide(1, np.subtract(0.25, slopes, out=slopes), out=slopes)
+    roots = np.sqrt(slopes)
+    offsets *= roots
+    offsets *= scale
+    slopes *= roots
+    return offsets, slopes
 
 
 def log_mean(log_weights: Array) -> Array:

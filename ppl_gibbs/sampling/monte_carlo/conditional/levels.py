@@ -9,7 +9,7 @@ import numpy as np
 from ppl_gibbs.support.arrays import Array
 
 from ..density import MOST_DENSE
-from ..verdict import Findings, faults
+from ..verdict import LIMITS, Findings, faults
 from .density import ConditionalDensity, NoCurvature
 from .further_modes import with_further_modes
 from .inner import Setting
@@ -19,7 +19,7 @@ from .route import ConditionalLevel
 from .sparsity import find_pattern
 from .tuning import finer, tuned
 
-_FEWEST_DRAWS = 192
+_FEWEST_DRAWS, _MANY_DRAWS = 192, 4000
 _MOST_FACTOR_NUMBERS = 4e7
 _MOST_LEVELS = 7
 _MOST_DOUBLINGS = 3
@@ -50,12 +50,10 @@ class Conditional:
             else Proposal.around(split.parted(self._found)[0], rng)
         )
         try:
-            if (pattern := find_pattern(density, rng)).numbers > _MOST_FACTOR_NUMBERS:
+            if not (marginal := _affordable(density, rng)):
                 return
-            is_dear = _USUAL_FITS * pattern.seconds(density.each) > effort.left
-            if is_dear and split.outer and not split.is_gaussian and density.size <= MOST_DENSE:
-                return
-            marginal, half = Marginal(density, pattern), effort.left / 2
+            marginal.compile()
+            half = effort.left / 2
             proposal, is_located = marginal.locate(start, lambda: effort.left > half, rng)
         except NoCurvature:
             return
@@ -80,7 +78,11 @@ class Conditional:
     ) -> Iterator[ConditionalLevel]:
         split, effort, rng = marginal.density.split, marginal.density.effort, self.rng
         count = fewest = _fewest(marginal)
-        is_stale = bool(setting.turns) or len(proposal.modes) > 1 or not is_located
+        is_stale = (
+            not is_located
+            or len(proposal.modes) > 1
+            or (bool(setting.turns) and not marginal.follows_laplace(proposal, setting, rng))
+        )
         for index in range(_MOST_LEVELS):
             if setting.turns > most_turns:
                 return
@@ -113,6 +115,14 @@ class Conditional:
                 count = round(min(doubled, level.size * effort.left / level.seconds / 6))
 
 
+def _affordable(density: ConditionalDensity, rng: np.random.Generator) -> Marginal | None:
+    split, pattern = density.split, find_pattern(density, rng)
+    is_dear = _USUAL_FITS * pattern.seconds(density.each) > density.effort.left
+    suits_joint = split.outer and not split.is_gaussian and density.size <= MOST_DENSE
+    is_refused = pattern.numbers > _MOST_FACTOR_NUMBERS or (is_dear and suits_joint)
+    return None if is_refused else Marginal(density, pattern)
+
+
 def _fewest(marginal: Marginal) -> int:
     return max(_FEWEST_DRAWS, marginal.round_size)
 
@@ -129,8 +139,12 @@ def _filled(level: ConditionalLevel, count: int, *, may_refit: bool) -> Conditio
             level.add(count := 2 * count)
     # Noise alone can make a few draws look unsound.
     for _ in range(_MOST_DOUBLINGS):
-        if faults(level.findings).keys() & {"heaviest", "spread"} and 3 * level.seconds < density.effort.left:
-            level.extend(2)
+        found = level.findings
+        can_dilute = found.heaviest < 2**_MOST_DOUBLINGS * LIMITS.heaviest or level.size < _MANY_DRAWS
+        is_noisy = bool(faults(found).keys() & {"heaviest", "spread"})
+        if not (is_noisy and can_dilute and 3 * level.seconds < density.effort.left):
+            break
+        level.extend(2)
     return level
 
 

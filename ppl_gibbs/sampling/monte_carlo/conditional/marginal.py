@@ -7,6 +7,7 @@ import numpy as np
 
 from ppl_gibbs.support.arrays import Array
 
+from ..programs import meanwhile
 from .density import ConditionalDensity
 from .fit import Correction, Fit, Fitter
 from .inner import Inner, Setting, integrate, log_mean
@@ -22,6 +23,8 @@ _FITTED_DRAWS = 96
 # In standard deviations: how far annealing, and a group's grid, can be trusted to reach.
 _ANNEALING_REACH, _GRID_REACH = 4.0, 30.0
 _NEGLIGIBLE = 30.0
+# In nats: how far down a tail is compared, and a change of shape that costs a third of the draws.
+_DEPTH, _MOST_RESHAPING = 8.0, 0.6
 
 
 @dataclass
@@ -60,6 +63,18 @@ class Marginal:
         self._call_seconds = seconds * density.batch / 4
         self.memory = Memory(np.zeros((1, self._outer)), np.zeros((1, density.size)), np.full(1, -np.inf))
         self._whiten: Callable[[Array], Array] = np.asarray
+
+    def compile(self) -> None:
+        """Side by side, what the first fit would compile in turn."""
+        density = self.density
+        if not self._outer:  # Then one Hessian is a large share of all the work.
+            return
+        theta = np.zeros((density.batch, self._outer))
+        x = np.zeros((density.batch, density.chains, density.size))
+        with meanwhile(lambda: (density.by_group if density.split.groups else density.gradients)(theta, x)):
+            self.fitter.precision(theta, x[:, 0])
+            if density.split.groups:
+                density.gradients(theta, x)
 
     def whole_batches(self, count: float) -> int:
         return int(np.ceil(count / self.batch)) * self.batch
@@ -159,6 +174,20 @@ class Marginal:
         if self._outer:
             return adapt(log_density, start, self.round_size, is_worthwhile, rng)
         return start, bool(setting or np.isfinite(log_density(start.draw(self.batch, rng), start)).all())
+
+    def follows_laplace(self, proposal: Proposal, setting: Setting, rng: np.random.Generator) -> bool:
+        """Whether annealing only shifts Laplace's value, so that a proposal fitted to that will serve."""
+        if not self._outer or self.memory.correction:
+            return False
+        theta = proposal.evened().draw(self.round_size, rng)
+
+        def both(rows: slice, fit: Fit, rng: np.random.Generator) -> Array:
+            annealed = log_mean(self.inner(theta[rows], fit, setting, rng).log_weights)
+            return np.stack([annealed, fit.height + fit.log_volume])
+
+        values = np.nan_to_num(np.hstack(list(self.fits(theta, both, rng))), nan=-np.inf, neginf=-np.inf)
+        matters = np.any(values > values.max(axis=1, keepdims=True) - _DEPTH, axis=0)
+        return bool(np.std(np.subtract(*values)[matters]) < _MOST_RESHAPING)
 
     def laplace(self, theta: Array, rng: np.random.Generator) -> Array:
         heights = np.concatenate(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln, softmax
@@ -20,6 +21,8 @@ _SHARE_STEPS = 5
 _MOST_ROUNDS = 60
 _PATIENCE = 8
 _PROBES_A_COMPONENT = 8
+_DRAWS_IN_CACHE = 512
+_MOST_FITTED_DRAWS = 12_000
 _POWERS = np.geomspace(1, 1e-15, 151)
 
 
@@ -76,17 +79,27 @@ class Proposal:
 
     def log_parts(self, theta: Array) -> Array:
         """(component, draw)"""
-        size, dofs = theta.shape[1], self.dofs[:, None]
-        z = (theta - self.means[:, None]) @ np.linalg.inv(self.factors).mT
+        size, dofs, centre = theta.shape[1], self.dofs[:, None], self.means[-1]
+        z = self._inverses @ (theta - centre).T
+        z -= self._inverses @ (self.means - centre)[..., None]
+        return self._log_peaks[:, None] - (dofs + size) / 2 * np.log1p(np.einsum("cid,cid->cd", z, z) / dofs)
+
+    @cached_property
+    def _inverses(self) -> Array:
+        return np.linalg.inv(self.factors)
+
+    @cached_property
+    def _log_peaks(self) -> Array:
+        size, dofs = self.means.shape[1], self.dofs
         constants = gammaln((dofs + size) / 2) - gammaln(dofs / 2) - size * np.log(dofs * np.pi) / 2
-        heights = np.log(self.shares) - np.linalg.slogdet(self.factors)[1]
-        return heights[:, None] + constants - (dofs + size) / 2 * np.log1p(np.vecdot(z, z) / dofs)
+        return np.log(self.shares) - np.linalg.slogdet(self.factors)[1] + constants
 
     def log_density(self, theta: Array) -> Array:
-        return np.logaddexp.reduce(self.log_parts(theta), axis=0)
+        chunks = np.split(theta, range(_DRAWS_IN_CACHE, len(theta), _DRAWS_IN_CACHE))
+        return np.concatenate([_log_sum(self.log_parts(chunk)) for chunk in chunks])
 
     def whiten(self, theta: Array) -> Array:
-        return np.linalg.solve(self.factors[-1], (theta - self.means[-1]).T).T
+        return (theta - self.means[-1]) @ self._inverses[-1].T
 
     def refitted(self, theta: Array, weights: Array, rng: np.random.Generator) -> Proposal:
         """Each mode is fitted to its own share of the draws, if that is enough."""
@@ -104,6 +117,9 @@ class Proposal:
         size, effective = theta.shape[1], effective_size(weights)
         theta, weights = (array[weights > 1e-3 * weights.mean()] for array in (theta, weights))
         weights = weights / weights.sum()
+        if len(theta) > _MOST_FITTED_DRAWS:
+            chosen, counts = np.unique(systematic(weights, _MOST_FITTED_DRAWS, rng), return_counts=True)
+            theta, weights = theta[chosen], counts / _MOST_FITTED_DRAWS
         mean, factor = _moments(theta, weights, effective, self.factors[-1])
         count = int(
             np.clip(effective // (2 * (size + 1) * (size + 2)), 1, min(2 + 2 * size, _MOST_COMPONENTS))
@@ -136,6 +152,12 @@ class Proposal:
             gains *= parts @ (weights / (gains @ parts)) / fitted.shares
         shares = np.maximum(gains * fitted.shares, np.append(1e-3 * fitted.shares[:count], safe))
         return replace(fitted, shares=shares / shares.sum())
+
+
+def _log_sum(parts: Array) -> Array:
+    """Over the first axis; several times as quick as SciPy's or `np.logaddexp`."""
+    top = parts.max(axis=0)
+    return top + np.log(np.exp(parts - top).sum(axis=0))
 
 
 def _tails(theta: Array, weights: Array, effective: float, factor: Array) -> tuple[Array, Array]:

@@ -16,7 +16,8 @@ from ppl_gibbs.support.arrays import Array
 from .density import ConditionalDensity
 
 _ALWAYS_DENSE = 48
-_READ_WHOLE = 256
+_READ_WHOLE = 512
+_NUDGE = 0.01
 _WIDEST_BAND = 32
 _COLOURS = 64
 _MOST_ROUNDS = 8
@@ -126,13 +127,8 @@ def find_pattern(density: ConditionalDensity, rng: np.random.Generator) -> Patte
         return best
     layout = split.layout.only(split.inner)
     theta, x = (rng.uniform(-0.5, 0.5, (1, size)) for size in split.sizes)
-    whole = None
-    if density.size <= _READ_WHOLE:
-        # By the program that a dense fit needs anyway.
-        thetas, xs = (np.repeat(row, density.batch, axis=0) for row in (theta, x))
-        whole = _beyond_rounding(
-            density, density.products(thetas, xs, best.probes, is_local=bool(density.target.sums))[0]
-        )
+    is_read_whole = density.size <= _READ_WHOLE and not density.target.sums
+    whole = _coupled(density, theta, x) if is_read_whole else None
     for latent in sorted(range(len(layout.shapes)), key=lambda latent: -math.prod(layout.shapes[latent])):
         core = np.concatenate([best.core, layout.coordinates((latent,))])
         if math.prod(layout.shapes[latent]) < 8:
@@ -147,6 +143,16 @@ def find_pattern(density: ConditionalDensity, rng: np.random.Generator) -> Patte
         if pattern.seconds(density.each) < 0.8 * best.seconds(density.each):
             best = pattern
     return best
+
+
+def _coupled(density: ConditionalDensity, theta: Array, x: Array) -> Array:
+    """Which gradients answer to a nudge of each coordinate. This needs no program of its own."""
+    shape, count = (density.batch, density.chains, density.size), density.batch * density.chains
+    thetas, nudges = np.repeat(theta, density.batch, axis=0), _NUDGE * np.eye(density.size)
+    nudges = np.resize(nudges, (-(-density.size // count), *shape))
+    before, *after = (density.gradients(thetas, x + nudge)[2] for nudge in [np.zeros(shape), *nudges])
+    changes = (np.array(after) - before).reshape(-1, density.size)[: density.size]
+    return _beyond_rounding(density, np.nan_to_num(changes, posinf=0, neginf=0))
 
 
 def _beyond_rounding(density: ConditionalDensity, products: Array) -> Array:
