@@ -13,6 +13,7 @@ from .density import CONSTRAINT, LIKELIHOOD, Density, Tempered, combine
 from .fitting import Fit, fit_gaussian
 
 _MOST_FITS = 10
+_SHARPENING = 100.0
 _MOST_WASTED_SECONDS = 0.5
 # A mode this many nats below the total changes the evidence by less than 1e-4.
 _NEGLIGIBLE = 10.0
@@ -52,9 +53,7 @@ def find_modes(
 ) -> Modes:
     """Finish the climbs, and add a fit for each peak that those so far do not explain."""
     fits = [first]
-    # Other modes often lie across the prior from the first, as under a change of sign.
-    across = tempered.chart.mean + np.outer([0.5, 1, 1.5, 2], tempered.chart.mean - fits[0].gaussian.mean)
-    points = np.concatenate([across, starts])
+    points = np.concatenate([_likely_places(density, tempered, first.gaussian), starts])
     # In the fit's own coordinates the climb ends quickly, however badly the problem was scaled.
     points, heights, ceilings = climb(density, replace(tempered, chart=fits[0].gaussian), points, 100)
     explained_up_to = -np.inf
@@ -90,6 +89,18 @@ def find_modes(
     kept = [fit for fit in fits if fit.elbo + min(fit.roughness, 5) > fits[0].elbo - _NEGLIGIBLE]
     # Peaks are tried from the top: if the last few were negligible, so are those that remain.
     return Modes(kept, not open_peaks.any() or len(kept) <= _MOST_FITS - 2)
+
+
+def _likely_places(density: Density, tempered: Tempered, first: Gaussian) -> Array:
+    """Starts for modes too narrow for a draw to find.
+
+    A spike in the likelihood may crown its peak, from which the prior has drawn the fit away. Other modes
+    often lie across the prior from the first, as under a change of sign.
+    """
+    sharpened = tempered.weights * np.where(np.arange(4) == LIKELIHOOD, _SHARPENING, 1)
+    summit = climb(density, replace(tempered, chart=first, weights=sharpened), first.mean[None], 12)[0]
+    centre = tempered.chart.mean
+    return np.vstack([summit, 2 * centre - summit, centre + np.outer([0.5, 1, 1.5, 2], centre - first.mean)])
 
 
 def _beyond_a_valley(density: Density, tempered: Tempered, points: Array, peak: Array) -> Array:
