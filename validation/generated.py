@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 import zoo
 from generated_applied import APPLIED
 from generated_everyday import EVERYDAY
+from generated_field import FIELD
 from generated_further import FURTHER
 from generated_held_out import HELD_OUT
 from generated_parts import (
@@ -236,7 +237,7 @@ def latent_gp(rng, size):
     return Draft(f"{size} points, {kernel}, {priors}; {response}", declare, log_evidence)
 
 
-FOR_WORK = DEVELOPMENT | FURTHER | VARIED | EVERYDAY | APPLIED
+FOR_WORK = DEVELOPMENT | FURTHER | VARIED | EVERYDAY | APPLIED | FIELD
 
 
 def main():

@@ -1,165 +1,110 @@
 """Families kept for judging the estimator. They stop being a fair test once it is tuned to them."""
 
-import generated_truths as truths
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from generated_parts import (
-    Draft,
-    Response,
-    declared,
-    family,
-    grouped,
-    log_uniform,
-    named,
-    normal_response,
-    persistence_prior,
-    pick,
-    scale_prior,
-    simulate_ar,
-    stationary_ar,
-)
-from scipy import linalg, spatial, special, stats
+from generated_parts import Response, effects, family, grouped, linear_gaussian, log_uniform, persisting, pick
+from scipy import special
 
 HELD_OUT = {}
 
 
 @family(HELD_OUT, "centred", "non-centred", "indexed")
-def detection_limit(rng, size):
-    """Readings by site, of which those below a limit are known only to be so."""
-    noise, limit = log_uniform(rng, 0.3, 1.5), pick(rng, -1.0, 0.0)
+def plant_cover(rng, size):
+    """The share of each quadrat that is covered, by site."""
+    precision = pick(rng, 6, 15, 40)
+
+    def shapes(eta):
+        return precision * special.expit(eta), precision * special.expit(-eta)
+
+    def log_density(y, eta):
+        a, b = shapes(eta)
+        return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
+
     response = Response(
-        f"normal, noise {noise}, censored below {limit}",
-        lambda eta: np.maximum(rng.normal(eta, noise), limit),
-        lambda eta, y: pm.Censored("y", pm.Normal.dist(eta, noise), lower=limit, upper=None, observed=y),
-        log_density=lambda y, eta: np.where(
-            y > limit, truths.log_normal(y - eta, noise), special.log_ndtr((limit - eta) / noise)
-        ),
-        information=lambda y: np.full(len(y), noise**-2),
+        f"beta, precision {precision}",
+        lambda eta: np.clip(rng.beta(*shapes(eta)), 1e-4, 1 - 1e-4),
+        lambda eta, y: pm.Beta("y", mu=pt.sigmoid(eta), nu=precision, observed=y),
+        log_density=log_density,
+        information=lambda y: np.full(len(y), 1 + precision / 4),
     )
-    return grouped(rng, size, response, rng.uniform(-0.5, 1))
+    return grouped(rng, size, response, rng.uniform(-1, 1))
 
 
 @family(HELD_OUT, "centred", "non-centred", "indexed")
-def attempts_to_succeed(rng, size):
-    """Each person has their own log odds of success, and tries until they have one."""
+def reaction_times(rng, size):
+    """Each person has their own drift towards a threshold."""
+    threshold = pick(rng, 1.5, 2.5)
     response = Response(
-        "geometric",
-        lambda eta: rng.geometric(special.expit(eta)),
-        lambda eta, y: pm.Geometric("y", pt.sigmoid(eta), observed=y),
-        log_density=lambda y, eta: special.log_expit(eta) + (y - 1) * special.log_expit(-eta),
-        information=lambda y: np.minimum(y / 4, 2.0),
-    )
-    return grouped(rng, size, response, rng.uniform(-1.5, 0.5))
-
-
-@family(HELD_OUT, "centred", "non-centred")
-def wet_spells(rng, size):
-    """The number of wet days in each period, whose probit persists."""
-    periods, days = min(size, 300), pick(rng, 5, 7, 30)
-    response = Response(
-        f"probit binomial({days})",
-        lambda eta: rng.binomial(days, special.ndtr(eta)),
-        lambda eta, y: pm.Binomial("y", days, pm.math.invprobit(eta), observed=y),
+        f"Wald, threshold {threshold}",
+        lambda eta: rng.wald(threshold * np.exp(-eta), threshold**2),
+        lambda eta, y: pm.Wald("y", mu=threshold * pt.exp(-eta), lam=threshold**2, observed=y),
         log_density=lambda y, eta: (
-            np.log(special.comb(days, y)) + y * special.log_ndtr(eta) + (days - y) * special.log_ndtr(-eta)
+            np.log(threshold) - np.log(2 * np.pi * y**3) / 2 - (threshold - np.exp(eta) * y) ** 2 / (2 * y)
         ),
-        information=lambda y: np.full(len(y), float(days)),
+        information=lambda y: 2 * threshold**2 / y + 1,
     )
-    priors, spread = [scale_prior(rng, widest=5), persistence_prior(rng)], log_uniform(rng, 0.1, 1)
-    y = response.draw(simulate_ar(rng, periods, spread, rng.uniform(0.3, 0.95)))
-
-    def declare(spelling):
-        sd, persistence = map(declared, ["sd", "rho"], priors, strict=True)
-        response.observe(stationary_ar(sd, persistence, periods, spelling), y)
-
-    def log_evidence(fineness):
-        log_likelihood = truths.chain_likelihood(response, y, 0.0, None, fineness)
-        return truths.integrate_priors(log_likelihood, priors, fineness)
-
-    description = f"{periods} periods, {priors[0]}, {priors[1]} (truly spread {spread}); {response}"
-    return Draft(description, declare, log_evidence)
+    return grouped(rng, size, response, rng.uniform(-0.5, 0.5))
 
 
 @family(HELD_OUT, "centred", "non-centred")
-def kriging(rng, size):
-    """A rough field at scattered places in a square."""
-    places = rng.random((min(size, 80), 2))
-    distances, response, scale = (
-        spatial.distance.cdist(places, places),
-        normal_response(rng),
-        scale_prior(rng),
+def noisy_sensor(rng, size):
+    """A persistent level, read with logistic noise."""
+    scale = log_uniform(rng, 0.15, 1)
+    response = Response(
+        f"logistic noise, scale {scale}",
+        lambda eta: rng.logistic(eta, scale),
+        lambda eta, y: pm.Logistic("y", eta, scale, observed=y),
+        log_density=lambda y, eta: (
+            special.log_expit((y - eta) / scale) + special.log_expit((eta - y) / scale) - np.log(scale)
+        ),
+        information=lambda y: np.full(len(y), scale**-2),
     )
-    reach = named(pm.InverseGamma, [3, 0.6], stats.invgamma(3, scale=0.6))
-    spread, true_reach = log_uniform(rng, 0.05, 3), log_uniform(rng, 0.1, 0.8)
+    return persisting(rng, min(size, 300), response)
 
-    def covariance(reach):
-        return np.exp(-distances / reach)
 
-    y = response.draw(
-        rng.normal() + spread * rng.multivariate_normal(0 * places[:, 0], covariance(true_reach))
+@family(HELD_OUT, "centred", "non-centred", "indexed")
+def league(rng, size):
+    """The margin of a match is the difference between two teams' strengths."""
+    teams = min(size, 300)
+    matches = round(teams * rng.uniform(1.5, 6))
+    home = rng.integers(teams, size=matches)
+    sides = np.stack([home, (home + rng.integers(1, teams, matches)) % teams])
+
+    def signal(sd, spelling):
+        strengths = effects("strength", 0, sd, teams, sides, spelling)
+        return strengths[0] - strengths[1]
+
+    return linear_gaussian(
+        rng, f"{teams} teams, {matches} matches", np.subtract(*np.eye(teams)[sides]), signal
     )
-
-    def declare(spelling):
-        kernel = declared("sd", scale) ** 2 * covariance(declared("reach", reach))
-        if spelling == "centred":
-            field = pm.MvNormal("field", np.zeros(len(y)), kernel)
-        else:
-            field = pt.linalg.cholesky(kernel) @ pm.Normal("z", shape=len(y))
-        response.observe(pm.Normal("intercept", 0, 2) + field, y)
-
-    def log_evidence(fineness):
-        summary = truths.covariance_summary(y, covariance)
-        return truths.gaussian_evidence(summary, len(y), 2, response.noise, [scale], [reach], fineness)
-
-    description = f"{len(y)} places, sd {scale} (truly {spread}, reach {true_reach}); {response}"
-    return Draft(description, declare, log_evidence)
-
-
-def _linear_gaussian(rng, description, design, signal):
-    """A draft for a normal response to sd × design × z, which `signal(sd, spelling)` declares."""
-    response, scale, spread = normal_response(rng), scale_prior(rng), log_uniform(rng, 0.03, 2)
-    y = response.draw(rng.normal() + design @ rng.normal(0, spread, design.shape[1]))
-
-    def declare(spelling):
-        response.observe(pm.Normal("intercept", 0, 2) + signal(declared("sd", scale), spelling), y)
-
-    def log_evidence(fineness):
-        summary = truths.design_summary(y, design)
-        return truths.gaussian_evidence(summary, len(y), 2, response.noise, [scale], (), fineness)
-
-    return Draft(f"{description}, sd {scale} (truly {spread}); {response}", declare, log_evidence)
 
 
 @family(HELD_OUT, "centred", "non-centred")
-def distributed_lag(rng, size):
-    """The effect of a persistent exposure changes smoothly with its lag."""
-    lags = min(size, 120)
-    exposure = simulate_ar(rng, round(lags * rng.uniform(2.5, 6)), lags**-0.5, rng.uniform(0.2, 0.9))
-    lagged = linalg.toeplitz(exposure[lags - 1 :], exposure[lags - 1 :: -1])
+def deblurring(rng, size):
+    """A rough source, seen through a blur."""
+    cells, width = min(size, 200), log_uniform(rng, 0.5, 4)
+    places = rng.uniform(0, cells, round(cells * rng.uniform(1.2, 3)))
+    blur = np.exp(-(((places[:, None] - np.arange(cells)) / width) ** 2) / 2) / np.sqrt(width)
+
+    def signal(sd, spelling):
+        return blur @ effects("source", 0, sd, cells, ..., spelling)
+
+    return linear_gaussian(rng, f"{cells} cells, {len(places)} readings, blur {width}", blur, signal)
+
+
+@family(HELD_OUT, "centred", "non-centred")
+def phylogeny(rng, size):
+    """A trait changes along each branch of a tree, and is measured at some of its nodes."""
+    nodes = min(size, 300)
+    paths = np.diag(np.sqrt(rng.exponential(0.3, nodes)))
+    for node in range(1, nodes):
+        paths[node] += paths[rng.integers(node)]
+    measured = rng.integers(nodes, size=round(nodes * rng.uniform(1.2, 3)))
 
     def signal(sd, spelling):
         if spelling == "centred":
-            return lagged @ pm.GaussianRandomWalk("w", sigma=sd, init_dist=pm.Normal.dist(0, sd), shape=lags)
-        return lagged @ (sd * pm.Normal("z", shape=lags)).cumsum()
+            return pm.MvNormal("trait", np.zeros(nodes), chol=sd * paths)[measured]
+        return sd * (paths[measured] @ pm.Normal("z", shape=nodes))
 
-    return _linear_gaussian(rng, f"{lags} lags, {len(lagged)} rows", lagged @ np.tri(lags), signal)
-
-
-@family(HELD_OUT, "centred", "non-centred")
-def pedigree(rng, size):
-    """An animal's breeding value is the mean of its parents' plus a part of its own."""
-    animals = min(size, 300)
-    founders, descent = max(2, animals // 5), np.eye(animals)
-    for child in range(founders, animals):
-        descent[child] = (
-            descent[rng.choice(child, 2, replace=False)].sum(axis=0) + 2**0.5 * descent[child]
-        ) / 2
-    measured = rng.integers(animals, size=round(animals * rng.uniform(1.2, 3)))
-
-    def signal(sd, spelling):
-        if spelling == "centred":
-            return pm.MvNormal("value", np.zeros(animals), chol=sd * descent)[measured]
-        return (descent @ pm.Normal("z", shape=animals) * sd)[measured]
-
-    return _linear_gaussian(rng, f"{animals} animals, {len(measured)} rows", descent[measured], signal)
+    return linear_gaussian(rng, f"{nodes} nodes, {len(measured)} rows", paths[measured], signal)

@@ -6,7 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from generated_truths import groups_likelihood, integrate_priors, log_normal
+from generated_truths import (
+    chain_likelihood,
+    design_summary,
+    gaussian_evidence,
+    groups_likelihood,
+    integrate_priors,
+    log_normal,
+)
 from scipy import special, stats
 
 
@@ -250,3 +257,35 @@ def stationary_ar(sd, persistence, size, spelling):
         return sd * pm.AR("z", pt.stack([persistence]), sigma=1, init_dist=first, shape=size)
     lags = np.abs(np.arange(size) - np.arange(size)[:, None])
     return pm.MvNormal("x", np.zeros(size), spread**2 * persistence**lags)
+
+
+def persisting(rng, periods, response):
+    """A draft in which a stationary autoregression drives this response."""
+    priors, spread = [scale_prior(rng, widest=5), persistence_prior(rng)], log_uniform(rng, 0.1, 1)
+    y = response.draw(simulate_ar(rng, periods, spread, rng.uniform(0.3, 0.95)))
+
+    def declare(spelling):
+        sd, persistence = map(declared, ["sd", "rho"], priors, strict=True)
+        response.observe(stationary_ar(sd, persistence, periods, spelling), y)
+
+    def log_evidence(fineness):
+        log_likelihood = chain_likelihood(response, y, 0.0, None, fineness)
+        return integrate_priors(log_likelihood, priors, fineness)
+
+    description = f"{periods} periods, {priors[0]}, {priors[1]} (truly spread {spread}); {response}"
+    return Draft(description, declare, log_evidence)
+
+
+def linear_gaussian(rng, description, design, signal):
+    """A draft for a normal response to sd × design × z, which `signal(sd, spelling)` declares."""
+    response, scale, spread = normal_response(rng), scale_prior(rng), log_uniform(rng, 0.03, 2)
+    y = response.draw(rng.normal() + design @ rng.normal(0, spread, design.shape[1]))
+
+    def declare(spelling):
+        response.observe(pm.Normal("intercept", 0, 2) + signal(declared("sd", scale), spelling), y)
+
+    def log_evidence(fineness):
+        summary = design_summary(y, design)
+        return gaussian_evidence(summary, len(y), 2, response.noise, [scale], (), fineness)
+
+    return Draft(f"{description}, sd {scale} (truly {spread}); {response}", declare, log_evidence)

@@ -274,12 +274,12 @@ def uniform_bound():
     return Case(model, -20.721765)
 
 
-def _two_modes(d, widths=(0.2, 0.2)):
+def _two_modes(d, widths=(0.2, 0.2), centres=(1, -1)):
     with pm.Model() as model:
         t = pm.Normal("t", shape=d)
         parts = [
             np.log(share) + pm.logp(pm.Normal.dist(centre, width), t).sum()
-            for share, centre, width in zip([0.25, 0.75], [1, -1], widths, strict=True)
+            for share, centre, width in zip([0.25, 0.75], centres, widths, strict=True)
         ]
         pm.Potential("likelihood", pt.logaddexp(*parts))
     masses = [d * stats.norm.logpdf(1, 0, np.hypot(1, width)) for width in widths]

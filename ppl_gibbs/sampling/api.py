@@ -11,18 +11,21 @@ import pymc as pm
 import xarray as xr
 
 from ppl_gibbs.errors import ModelError, positive, unknown, whole
-from ppl_gibbs.support.batches import Batched
 from ppl_gibbs.support.process import one_blas_thread, own_warning_filters
 from ppl_gibbs.support.status_line import status_line
 
 from .data_key import exact_digest
+from .from_pymc.clusters import Clusters
 from .from_pymc.draws import Labels, named_draws, numbers_per_draw
-from .from_pymc.graph import snapshot
-from .from_pymc.model_target import ModelTarget
+from .from_pymc.graph import ModelGraph, snapshot
+from .from_pymc.graph_target import GraphTarget
+from .from_pymc.model_target import with_a_target
 from .from_pymc.observed import count_observations, data_key, observations
 from .from_pymc.prior import unnormalised_part
 from .from_pymc.prior_scale import Widening
 from .from_pymc.reduction import reduced
+from .from_pymc.stepped import with_steps
+from .from_pymc.symmetry import in_any_order, in_one_order
 from .from_pymc.vague_priors import tamed
 from .from_pymc.walks import with_positions
 from .monte_carlo.density import LIKELIHOOD
@@ -53,7 +56,7 @@ def evidence(
     max_seconds: float | None = None,
     progress: bool = True,
 ) -> Evidence:
-    """Estimate the log marginal likelihood of a continuous PyMC model, with an error and a verdict.
+    """Estimate the log marginal likelihood of a PyMC model, with an error and a verdict.
 
     Parameters
     ----------
@@ -117,6 +120,7 @@ class PreparedModel:
         self._progress = progress
         self.rng = np.random.default_rng(whole("seed", seed, 0))
         self.settings = {"seed": int(seed), "target_se": self.target_se, "prior_scale": float(prior_scale)}
+        self.settings["budget"] = int(self.budget or 0)
         self.graph = snapshot(model, potentials)
         self.notes: list[str] = []
         if positive("prior_scale", prior_scale) != 1:
@@ -142,9 +146,9 @@ class PreparedModel:
 
     def run(self, route: str = "auto", posterior: xr.DataTree | None = None, **options: Any) -> Evidence:
         """Validation may also take the routes "joint" and "poor fit", and ask for more `replicates`."""
-        if not self.graph.latents:
+        if not self.graph.continuous and (not self.graph.latents or Clusters(self.graph).can_be_summed):
             return self._without_parameters(options.get("path", False))
-        effort, rng = self.effort, self.rng
+        effort = self.effort
         try:
             with (
                 status_line(lambda: effort.activity, is_wanted=self._progress),
@@ -152,32 +156,62 @@ class PreparedModel:
                 own_warning_filters(),
                 np.errstate(all="ignore"),
             ):
-                graph = with_positions(tamed(reduced(self.graph)))
-                sampler = Sampler(ModelTarget(graph), rng, effort, route)
-                effort.limit = self.budget * sampler.routes.cost.gradient if self.budget else effort.limit
-                self.budget = effort.limit / sampler.routes.cost.gradient
-                given = None
-                if posterior is not None:
-                    given = reuse(self.graph, graph, sampler.routes.density, posterior, self.weights, rng)
-                if part := unnormalised_part(graph, sampler.has_valid_parameters()):
-                    of_prior = sampler if part is graph else Sampler(ModelTarget(part), rng, effort)
-                    sampler.normalise_by(of_prior, self.target_se)
-                answer, draw = sampler.integrate(self.weights, self.target_se, witnesses=given, **options)
+                graph = with_steps(with_positions(tamed(reduced(self.graph))))
+                return with_a_target(
+                    in_one_order(graph),
+                    lambda target: self._sampled(graph, target, route, posterior, options),
+                )
         except OutOfTime:
             return self._evidence(self._unfinished(), xr.DataTree)
+
+    def _sampled(
+        self,
+        graph: ModelGraph,
+        target: GraphTarget,
+        route: str,
+        posterior: xr.DataTree | None,
+        options: dict[str, Any],
+    ) -> Evidence:
+        effort, rng = self.effort, self.rng
+        sampler = Sampler(target, rng, effort, route)
+        effort.limit = self.budget * sampler.routes.cost.gradient if self.budget else effort.limit
+        self.settings["budget"] = int(effort.limit / sampler.routes.cost.gradient)
+        given = None
+        if posterior is not None:
+            given = reuse(self.graph, target.graph, sampler.routes.density, posterior, self.weights, rng)
+        if part := unnormalised_part(graph, sampler.has_valid_parameters()):
+            sampler.prior_mass = self._prior_mass(sampler if part is graph else None, part)
+        answer, draw = sampler.integrate(self.weights, self.target_se, witnesses=given, **options)
         if effort.ran_out_of_time:
             self.notes.append(
                 f"The clock ended the run after {effort.max_seconds:g} s, so a rerun may differ."
             )
         self.notes += [] if given is None else coverage_note(given, answer.some_draws)
+        if graph.discrete:
+            names = ", ".join(map(repr, graph.discrete))
+            self.notes.append(f"KL, fit and β refer to the likelihood with {names} summed out.")
         labels, rng = self.labels, rng.spawn(1)[0]
 
         def draws() -> xr.DataTree:
             count = int(np.clip(_MOST_POSTERIOR_NUMBERS // (4 * numbers_per_draw(graph)), 100, 1000))
             with effort.off_the_clock(), one_blas_thread(), np.errstate(all="ignore"):
-                return named_draws(graph, sampler.target.layout, labels, draw(count, rng), rng)
+                values = draw(count, rng)
+                if target.graph is graph:
+                    return named_draws(target, labels, values, rng)
+                relabelled = in_any_order(target, graph, np.concatenate(values), rng)
+                return named_draws(GraphTarget(graph), labels, relabelled.reshape(values.shape), rng)
 
         return self._evidence(answer, draws)
+
+    def _prior_mass(self, sampler: Sampler | None, part: ModelGraph) -> Answer:
+        """Of a part of the prior, by the model's `sampler` if that part is the whole."""
+        if not part.continuous:
+            return Answer(float(GraphTarget(part).totals(np.empty((1, 0)))[0, :2].sum()), 0.0, 0.0, 0.0, {})
+        if sampler:
+            return sampler.mass_of_prior(self.target_se)
+        return with_a_target(
+            part, lambda target: Sampler(target, self.rng, self.effort).mass_of_prior(self.target_se)
+        )
 
     def _unfinished(self) -> Answer:
         effort, size = self.effort, sum(map(math.prod, self.graph.shapes.values()))
@@ -203,29 +237,28 @@ class PreparedModel:
             data_key=self.data_key,
             is_loss=self.is_loss,
             diagnostics=answer.diagnostics,
-            settings=self.settings | {"budget": int(self.budget or 0), "potentials": self.graph.roles},
+            settings=self.settings | {"potentials": self.graph.roles},
             path=None if answer.path is None else _along_beta(answer.path, self.beta),
             _draws=draws,
         )
 
     def _without_parameters(self, path: bool) -> Evidence:
-        """A point hypothesis: the evidence is the likelihood."""
-        graph, names = self.graph, self.graph.likelihood_terms
-        terms = dict(zip(names, Batched([graph.log_terms[name] for name in names])(1, self.rng), strict=True))
-        for name, term in terms.items():
-            if not np.isfinite(term).all():
-                raise ModelError(f"The log density of {name!r} is not finite at the data.")
-        log_z = float(self.weights[LIKELIHOOD] * sum(term.sum() for term in terms.values()))
-        pointwise = self.labels.dataset({name: term[None] for name, term in terms.items()}, ["chain", "draw"])
-        data = self.labels.dataset(observations(graph), [])
-        tree = xr.DataTree.from_dict({"observed_data": data, "log_likelihood": pointwise})
+        """A point hypothesis, or a finite set of them: the evidence is a sum."""
+        target, nothing = GraphTarget(self.graph), np.empty((1, 0))
+        terms = target.totals(nothing)[0]
+        if not np.isfinite(terms).all():
+            name = next(iter(target.terms_at_fault(nothing, lambda total: ~np.isfinite(total))), "the model")
+            raise ModelError(f"The log density of {name!r} is not finite at the data.")
+        log_z = float(self.weights[LIKELIHOOD] * terms[LIKELIHOOD])
+        values = np.empty((4, 1000, 0) if self.graph.discrete else (1, 1, 0))
         shares = np.geomspace(0.01, 1, 9)
         table = pd.DataFrame(
             {"log_z": shares * log_z, "se": 0.0, "likelihood": log_z, "likelihood_se": 0.0}, shares
         )
         diagnostics = {"route": "exact", "dimensions": 0, "replicates": [log_z]}
         return self._evidence(
-            Answer(log_z, 0.0, log_z, 0.0, diagnostics, table if path else None), lambda: tree
+            Answer(log_z, 0.0, log_z, 0.0, diagnostics, table if path else None),
+            lambda: named_draws(target, self.labels, values, self.rng),
         )
 
 

@@ -8,18 +8,19 @@ from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.process import one_blas_thread
 
 from .from_pymc.graph import ModelGraph
-from .from_pymc.model_target import ModelTarget
+from .from_pymc.model_target import with_a_target
 from .from_pymc.reduction import reduced
 from .monte_carlo.charts import Gaussian
 from .monte_carlo.density import LIKELIHOOD, Density, Tempered, combine
 from .monte_carlo.effort import Effort
 from .monte_carlo.modes import climb
 from .monte_carlo.routes import Routes
+from .target import Target
 
 
 @dataclass(frozen=True)
 class Laplace:
-    """Both are NaN where the density has no smooth peak, or too many dimensions for a dense Hessian."""
+    """Both are NaN without a smooth peak or a gradient, with discrete latents, or in too many dimensions."""
 
     log_partition: float
     """Not divided by the mass of a prior that is not normalised."""
@@ -28,11 +29,16 @@ class Laplace:
 
 
 def laplace(graph: ModelGraph, seed: int = 0) -> Laplace:
-    rng = np.random.default_rng(seed)
+    if graph.discrete:
+        return Laplace(np.nan, np.nan)
+    return with_a_target(reduced(graph), lambda target: _laplace(target, np.random.default_rng(seed)))
+
+
+def _laplace(target: Target, rng: np.random.Generator) -> Laplace:
     weights = np.array([1.0, 1, 1, 0])
     with one_blas_thread(), np.errstate(all="ignore"):
-        routes = Routes(ModelTarget(reduced(graph)), rng, Effort(), "joint")
-        if not routes.is_dense:
+        routes = Routes(target, rng, Effort(), "joint")
+        if not routes.is_dense or not target.has_gradient:
             return Laplace(np.nan, np.nan)
         density, survey = routes.density, routes.survey(weights)
         fit = survey.modes.fits[0]

@@ -31,6 +31,8 @@ def reuse(
     if finite.mean() < 0.9:
         raise another_model("this model gives them zero density")
     values, gradient = values[finite], flowed.gradient[finite]
+    if original.discrete:  # Each of PyMC's steps records its own density, before the others have moved.
+        return values
     statistics = tree["sample_stats"] if "sample_stats" in tree.children else {}
     recorded = next((statistics[name] for name in ("lp", "logp") if name in statistics), None)
     if recorded is not None and not original.altered:
@@ -39,6 +41,8 @@ def reuse(
         gap = (ours.ravel() - recorded.transpose("chain", "draw").values.ravel()[chosen])[finite]
         if np.std(gap) > 1e-4 * max(1, np.std(ours.ravel()[finite])):
             raise another_model("the log densities recorded with them are not this model's")
+        return values
+    if not density.target.has_gradient:
         return values
     # Stein's identities, E g = 0 and E (x − m) g = −1, hold under the right density and in any one mode,
     # but not beside a wall.

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -52,7 +51,13 @@ class Target(Protocol):
     layout: Layout
     has_gradient: bool = True
     """Whether JAX can trace and differentiate `log_terms`. If not, it may be any function of arrays."""
+    seconds_a_value: float = 1e-5
+    """The nominal cost of a target without gradients."""
     draws_follow_prior: bool = True
+    stepped: tuple[int, ...] = ()
+    """The latents that act only through steps, which gradients do not see."""
+    has_components: bool = False
+    """As a mixture does, whose modes no division of the latents removes."""
     is_constrained: bool = False
     sums: int = 0
     """How many sums over a whole large latent it takes, as in a sum-to-zero constraint."""
@@ -69,15 +74,18 @@ class Target(Protocol):
         Each is an array of terms to be summed, or a list of such arrays; the prior's list has one for each
         latent. They are followed by the location, scale, gain and noise of each of the layout's blocks.
         """
+        raise TypeError("This target gives only `totals`.")
 
     @property
     def local_terms(self) -> Callable[..., Sequence[Any]]:
         """`log_terms`, with no derivative through its `sums`."""
         return self.log_terms
 
-    def explaining_failures(self) -> AbstractContextManager[None]:
-        """Around the first use of `log_terms`, to give better messages."""
-        return nullcontext()
+    def totals(self, values: Array) -> Array:
+        """Without gradients: the log prior, constraint and likelihood, for each row of values."""
+        return np.array([self.log_terms(*self.layout.split(row), *self.data) for row in values]).reshape(
+            -1, 3
+        )
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         """Flat values, a row each, before any constraint; NaN if they cannot be drawn."""

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.graph.basic import Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
@@ -30,6 +31,9 @@ class Batched:
         inputs = [plain(variable).type() for variable in given]
         stand_ins = {old: old.type.filter_variable(new) for old, new in zip(given, inputs, strict=True)}
         outputs = inlined(rebuilt([plain(output) for output in outputs], stand_ins))
+        if optimise:  # Once vectorised, one invalid parameter would void the whole batch.
+            checks = in2out(local_check_parameter_to_ninf_switch)
+            outputs = rewrite_graph(outputs, include=(), custom_rewrite=checks)
         count = pt.lscalar("count")
         batches = {
             single: pt.tensor(dtype=single.dtype, shape=(None, *single.type.shape)) for single in inputs

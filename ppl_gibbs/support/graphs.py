@@ -9,7 +9,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.pytensorf import constant_fold
 from pytensor.graph.basic import Apply, Constant, Variable
-from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
 from .arrays import Array
@@ -85,6 +86,8 @@ def value_of(variable: Variable) -> Array:
     """The value of an expression that depends on constants alone."""
     if isinstance(variable, Constant):
         return np.asarray(variable.data)
+    if any(hasattr(source.type, "dims") for source in ancestors([variable])):
+        variable = rewrite_graph(variable, include=("lower_xtensor",), clone=True)
     return np.asarray(constant_fold([variable])[0])
 
 

@@ -59,6 +59,12 @@ SEEDS = {
     "kriging": [8],
     "distributed_lag": [20],
     "pedigree": [3],
+    "plant_cover": [6],
+    "reaction_times": [6],
+    "noisy_sensor": [0],
+    "league": [2],
+    "deblurring": [37],
+    "phylogeny": [4],
 }
 """Their priors keep the scales from zero, as importance sampling cannot cover a deep funnel."""
 

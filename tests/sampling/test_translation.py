@@ -6,7 +6,6 @@ import pytensor.tensor as pt
 import pytest
 import zoo
 from agreement import assert_near, assert_right
-from pytensor.compile.ops import wrap_py
 from scipy import special, stats
 
 import ppl_gibbs as pg
@@ -221,20 +220,6 @@ def test_improper_priors_are_refused_by_name(improper):
     message = _refusal(improper)
     assert "'theta'" in message
     assert "improper" in message
-
-
-def test_a_discrete_latent_is_refused_with_the_way_out():
-    message = _refusal(lambda: pt.constant([-2.0, 0, 3])[pm.Categorical("group", [0.2, 0.5, 0.3])])
-    assert "'group'" in message
-    assert "pm.Mixture" in message
-    with pm.Model() as model:
-        pm.Mixture("y", [0.2, 0.5, 0.3], pm.Normal.dist([-2.0, 0, 3], 1), observed=1)
-    assert pg.evidence(model).log_evidence == pytest.approx(-1.980002, abs=1e-6)
-
-
-def test_an_operation_that_jax_cannot_run_is_named():
-    black_box = wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])(lambda t: np.asarray(np.sin(t)))
-    assert "density of 'y'" in _refusal(lambda: black_box(pm.Normal("t")))
 
 
 def test_a_potential_needs_a_role():

@@ -9,6 +9,7 @@ from ppl_gibbs.comparison.judge import MCSE_DOF, diagnostics_check
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.report.record import Check
 from ppl_gibbs.sampling.from_pymc.graph import snapshot
+from ppl_gibbs.sampling.from_pymc.model_target import ModelTarget
 from ppl_gibbs.sampling.monte_carlo.replicates import CHAINS
 
 from ..suite import Suite
@@ -26,8 +27,14 @@ class ModelSuite(Suite):
         super().__init__(title, settings, seed, 7)
         self._arguments = {"model": model, "potentials": potentials}
         self.known = known
-        if not snapshot(model, potentials).latents:
+        graph = snapshot(model, potentials)
+        if not graph.latents:
             raise ModelError("The model has no free parameters, so there is no sampler to validate.")
+        if graph.discrete or ModelTarget(graph).obstacle():
+            raise ModelError(
+                "This suite compares with NUTS, which needs continuous latents and gradients. "
+                "Use `ppl-gibbs evidence` with several seeds instead."
+            )
 
     def plan(self) -> None:
         self.add("NUTS", jobs.nuts, **self._arguments)

@@ -13,8 +13,8 @@ from ppl_gibbs.support.batches import Batched
 from ppl_gibbs.support.graphs import rebuilt, shape_of
 
 from ..labels import index_of
-from ..target import Layout
 from .graph import ModelGraph
+from .graph_target import GraphTarget
 from .log_scale import on_log_scale
 from .observed import observations
 
@@ -63,19 +63,22 @@ def numbers_per_draw(graph: ModelGraph) -> int:
     return int(sum(sizes)) + sum(data.size for data in graph.data.values())
 
 
-def named_draws(
-    graph: ModelGraph, layout: Layout, labels: Labels, values: Array, rng: np.random.Generator
-) -> xr.DataTree:
+def named_draws(target: GraphTarget, labels: Labels, values: Array, rng: np.random.Generator) -> xr.DataTree:
     """`values` is (chain, draw, coordinate)."""
     chains, draws, size = values.shape
-    parts = layout.split(values.reshape(-1, size))
+    graph, parts = target.graph, target.layout.split(values.reshape(chains * draws, size))
+    given = dict(zip(graph.continuous, parts, strict=True)) | target.summation.draws(
+        parts, chains * draws, rng
+    )
     # Without observed variables, the loss terms are the only pointwise quantities.
     pointwise = list(graph.observed) or graph.potentials_in("likelihood")
     expressions = [
         *on_log_scale(graph.in_values(graph.outputs.values())),
         *(graph.log_terms[name] for name in pointwise),
     ]
-    results = Batched(expressions, list(graph.values.values()))(chains * draws, rng, *parts)
+    results = Batched(expressions, [graph.values[name] for name in given])(
+        chains * draws, rng, *given.values()
+    )
     arrays = iter(
         np.ascontiguousarray(result).reshape(chains, draws, *result.shape[1:]) for result in results
     )
@@ -111,7 +114,8 @@ def thinned_posterior(
 
 def flat_values(graph: ModelGraph, draws: dict[str, Array]) -> Array:
     """Named draws, with one leading axis, as rows of values."""
-    return np.hstack([part.reshape(len(part), -1) for part in _unconstrained(graph, draws)])
+    parts = dict(zip(graph.latents, _unconstrained(graph, draws), strict=True))
+    return np.hstack([parts[name].reshape(len(parts[name]), -1) for name in graph.continuous])
 
 
 def total_at(graph: ModelGraph, draws: dict[str, Array], terms: list[str]) -> Array:

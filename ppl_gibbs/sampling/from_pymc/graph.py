@@ -21,9 +21,11 @@ from ppl_gibbs.errors import ModelError
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.graphs import is_random, plain, rebuilt, shape_of, value_of
 
+from .foreign import with_known_shapes
 from .indices import indexes, require_indices_in_range
 from .log_scale import on_log_scale
-from .transforms import keeps_density, sampling_transform
+from .sparse import dense_products
+from .transforms import Sorting, keeps_density, sampling_transform
 
 ROLES = ("prior", "likelihood")
 _GROUPS = ("latents", "observed", "potentials", "outputs")
@@ -47,11 +49,16 @@ class ModelGraph:
     """Where a latent was reduced, the map from draws of the original to draws of the latent."""
     altered: bool = False
     """Whether the joint density of the values differs from the one that PyMC samples."""
+    sorting: Sorting | None = None
+    """Where the values hold exchangeable components in one order only."""
+
+    @property
+    def variables(self) -> list[Variable]:
+        return [variable for name in _GROUPS for variable in getattr(self, name).values()]
 
     def substitute(self, replacements: Mapping[Variable, Variable]) -> ModelGraph:
         """A copy with sub-graphs replaced. A replacement may itself use the model's variables."""
-        variables = [variable for name in _GROUPS for variable in getattr(self, name).values()]
-        cloned = iter(rebuilt(variables, replacements))
+        cloned = iter(rebuilt(self.variables, replacements))
         copies: dict[str, Any] = {
             name: {key: next(cloned) for key in getattr(self, name)} for name in _GROUPS
         }
@@ -62,6 +69,16 @@ class ModelGraph:
         blockers = [*self.latents.values(), *self.observed.values()]
         sources = set(ancestors(list(variables), blockers=blockers))
         return {name for name, latent in self.latents.items() if latent in sources}
+
+    @property
+    def discrete(self) -> list[str]:
+        """The latents that are summed out."""
+        return [name for name, rv in self.latents.items() if _is_discrete(rv) and not self.transforms[name]]
+
+    @property
+    def continuous(self) -> list[str]:
+        """The latents that are sampled, by continuous values."""
+        return [name for name, rv in self.latents.items() if not _is_discrete(rv) or self.transforms[name]]
 
     def is_named(self, variable: Variable) -> bool:
         return variable in self.latents.values() or variable in self.observed.values()
@@ -79,9 +96,12 @@ class ModelGraph:
         return parts
 
     def unconstrain(self, name: str) -> Variable:
-        latent = self.latents[name]
+        latent = value = self.latents[name]
+        if self.sorting:
+            key = self.latents[self.sorting.key]
+            value = self.sorting.reordered(name, latent, pt.argsort(key[self.sorting.line(key.type.shape)]))
         transform = self.transforms[name]
-        return latent if transform is None else transform.forward(latent, *latent.owner.inputs)
+        return value if transform is None else transform.forward(value, *latent.owner.inputs)
 
     @cached_property
     def values(self) -> dict[str, Variable]:
@@ -128,8 +148,9 @@ class ModelGraph:
             if terms[name].ndim == present.ndim:
                 terms[name] = terms[name][np.nonzero(present)]
         terms |= dict(zip(self.potentials, self.in_values(self.potentials.values()), strict=True))
-        require_indices_in_range(terms, self.values, self.shapes)
-        return dict(zip(terms, on_log_scale(terms.values()), strict=True))
+        dense = rebuilt(terms.values(), dense_products(terms.values()))
+        require_indices_in_range(dict(zip(terms, dense, strict=True)), self.values, self.shapes)
+        return dict(zip(terms, on_log_scale(dense), strict=True))
 
     @property
     def likelihood_terms(self) -> list[str]:
@@ -165,6 +186,9 @@ def snapshot(model: pm.Model, roles: Mapping[str, str] | None = None) -> ModelGr
     graph = graph.substitute(_frozen([*model.basic_RVs, *model.potentials, *model.deterministics]))
     graph = _without_missing_responses(graph)
     _require_defined_evidence(graph)
+    for rewrite in (dense_products, with_known_shapes):
+        if replacements := rewrite(graph.variables):
+            graph = graph.substitute(replacements)
     return graph
 
 
@@ -257,6 +281,10 @@ def _is_discrete(rv: Variable) -> bool:
     return not rv.type.dtype.startswith("float")
 
 
+def _has_point_mass(part: Variable) -> bool:
+    return type(part.owner.op).__name__ in ("DiracDeltaRV", "CensoredRV", "_HurdleRV")
+
+
 def _require_defined_evidence(graph: ModelGraph) -> None:
     if not graph.likelihood_terms:
         raise ModelError("The model has no observed variable and no likelihood Potential, so no evidence.")
@@ -266,14 +294,13 @@ def _require_defined_evidence(graph: ModelGraph) -> None:
                 f"{name!r} has an improper (flat) prior, so the evidence is undefined. "
                 "Give it a proper prior, such as pm.Normal or pm.HalfNormal with a plausible scale."
             )
-        if _is_discrete(rv):
-            raise ModelError(
-                f"{name!r} is a discrete latent variable, and the sampler needs gradients. Marginalise it: "
-                "write the observation as pm.Mixture(name, w=chances, comp_dists=[...], observed=y), or "
-                f"use pymc_extras.marginalize(model, [{name!r}])."
-            )
         if type(rv.owner.op).__name__ == "CensoredRV":
             raise ModelError(f"{name!r} is censored, so its prior has point masses. Use pm.Truncated for it.")
+        if not _is_discrete(rv) and any(map(_has_point_mass, graph.parts(name))):
+            raise ModelError(
+                f"The prior of {name!r} has a point mass, which no density describes. Write it as a "
+                "pm.Bernoulli switch times a continuous variable."
+            )
     for name, data in graph.data.items():
         if not np.isfinite(data).all():
             position = np.argwhere(~np.isfinite(np.atleast_1d(data)))[0].tolist()

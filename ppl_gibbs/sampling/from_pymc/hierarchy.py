@@ -33,11 +33,14 @@ def find_hierarchy(graph: ModelGraph) -> Hierarchy:
     observations = sum(data.size for data in graph.data.values())
     one, noise = pt.constant(1.0), _noise_scale(graph)
     blocks: dict[str, list[Variable]] = {}
+    discrete = set(graph.discrete)
     needs: dict[str, set[str]] = {name: graph.parents(rv.owner.inputs) for name, rv in graph.latents.items()}
 
     def usable(name: str, variable: Variable) -> bool:
         """Whether the variable is random and the latent can be made to depend on it without a cycle."""
         parents = graph.parents([variable])
+        if parents & discrete:
+            return False
         try:
             graphlib.TopologicalSorter(needs | {name: needs[name] | parents}).prepare()
         except graphlib.CycleError:
@@ -47,7 +50,7 @@ def find_hierarchy(graph: ModelGraph) -> Hierarchy:
 
     for name, rv in graph.latents.items():
         described = location_and_scale(graph, name)
-        if described is None:
+        if described is None or graph.parents(described) & discrete:
             continue
         location, scale = described
         is_weights = family(rv) == "normal" and sizes[name] > 1
@@ -66,7 +69,7 @@ def find_hierarchy(graph: ModelGraph) -> Hierarchy:
         return Hierarchy({}, [])
     taken = set(blocks).union(*(needs[name] for name in blocks))
     shared: list[str] = []
-    for name in sorted((name for name in graph.latents if name not in taken), key=sizes.__getitem__):
+    for name in sorted((name for name in graph.continuous if name not in taken), key=sizes.__getitem__):
         if sum(sizes[other] for other in [*shared, name]) <= _MOST_SHARED:
             shared.append(name)
     order = [name for name in graphlib.TopologicalSorter(needs).static_order() if name in blocks]

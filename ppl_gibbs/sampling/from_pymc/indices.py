@@ -30,7 +30,10 @@ def require_indices_in_range(
 ) -> None:
     """Run the indexing once in NumPy. An index that moves with the parameters gives NaN in JAX instead."""
     suspects = [node for node in toposort(list(terms.values())) if indexes(node)]
-    origin = {value: value.type.filter_variable(np.zeros(shapes[name])) for name, value in values.items()}
+    origin = {
+        value: value.type.filter_variable(np.zeros(shapes[name], value.dtype))
+        for name, value in values.items()
+    }
 
     def failure(nodes: list[Apply]) -> IndexError | None:
         try:

@@ -26,6 +26,7 @@ from .transforms import as_given, sampling_transform
 _TRUSTED_MODULES = (
     "pytensor.tensor.random.basic",
     "pymc.distributions.continuous",
+    "pymc.distributions.discrete",
     "pymc.distributions.mixture",
     "pymc.distributions.timeseries",
 )
@@ -56,10 +57,10 @@ def prior_sampler(graph: ModelGraph) -> Callable[[int, np.random.Generator], Arr
         return {}
 
     def draw(count: int, rng: np.random.Generator) -> Array:
-        if not (drawn := attempt(list(graph.latents), count, rng)):
-            for name in graph.latents:
+        if not (drawn := attempt(graph.continuous, count, rng)):
+            for name in graph.continuous:
                 drawn = attempt([*drawn, name], count, rng) or drawn
-        blanks = {name: np.full((count, math.prod(shape)), np.nan) for name, shape in graph.shapes.items()}
+        blanks = {name: np.full((count, math.prod(graph.shapes[name])), np.nan) for name in graph.continuous}
         return np.hstack([draws.reshape(count, -1) for draws in (blanks | drawn).values()])
 
     return draw

@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import jax.scipy.special
 import numpy as np
 from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Apply, Constant, Variable
@@ -25,15 +24,11 @@ from ppl_gibbs.support.process import ignoring_warnings
 
 from .indices import has_computed_index
 from .jax_backend import dispatch
+from .special import special_function
 
 _REWRITER = JAX.including("local_check_parameter_to_ninf_switch").optimizer
 # Scalars that come from formulas, not from data: the compiler does better for seeing them.
 _LITERALS = {0.0, 0.5, 1.0, 2.0, np.inf}
-# PyTensor asks TensorFlow Probability for these.
-_SPECIAL: dict[str, Callable[..., Any]] = {
-    "Erfcx": jax.scipy.special.erfcx,
-    "Erfcinv": jax.scipy.special.erfcinv,
-}
 _SINGULAR = {
     "Log",
     "Log1p",
@@ -83,7 +78,7 @@ def _converted(op: Any, node: Apply, **options: Any) -> Callable[..., Any]:
     if isinstance(op, CheckAndRaise) and node.outputs[0].dtype.startswith("float"):
         return lambda x, *conditions: jnp.where(jnp.all(jnp.array(conditions)), x, jnp.nan)
     try:
-        function = _SPECIAL.get(operation(node)) or dispatch.jax_funcify(op, node=node, **options)
+        function = special_function(node) or dispatch.jax_funcify(op, node=node, **options)
     except NotImplementedError as error:
         raise NotImplementedError(str(op)) from error
     if operation(node) == "Add" and any(map(_is_gathered, node.inputs)):

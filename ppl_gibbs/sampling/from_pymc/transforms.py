@@ -1,8 +1,9 @@
 """Replacements for the PyMC transforms that are unfit for integrating over."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Chain, CholeskyCovPacked, Interval, Ordered
 from pymc.logprob.transforms import CircularTransform, Transform
@@ -33,7 +34,7 @@ def keeps_density(transform: Any) -> bool:
 def as_given(transform: Any) -> Any:
     """Without links of our own, which cut nothing off."""
     *first, last = _links(transform)
-    if not isinstance(last, _Sorted | Stretch | Accumulated) or len(first) > 1:
+    if not isinstance(last, _Sorted | Stretch | Accumulated | Steps | InOrder) or len(first) > 1:
         return transform
     return first[0] if first and not isinstance(first[0], Sticks) else None
 
@@ -59,6 +60,41 @@ class _Sorted(Ordered):
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
         return super().log_jac_det(value, *inputs) + pt.gammaln(value.shape[-1] + 1)
+
+
+class Sorting(NamedTuple):
+    """How exchangeable components are put in order."""
+
+    key: str
+    axes: dict[str, int]
+    """Along which each latent that has one lists the components."""
+
+    def line(self, shape: tuple[int, ...]) -> tuple[slice | int, ...]:
+        """The elements of the key that are sorted."""
+        return tuple(slice(None) if axis == self.axes[self.key] else 0 for axis in range(len(shape)))
+
+    def reordered(self, name: str, value: Variable, order: Variable) -> Variable:
+        if name not in self.axes:
+            return value
+        return pt.specify_shape(value[*[slice(None)] * self.axes[name], order], value.type.shape)
+
+
+class InOrder(Transform):
+    """A rising line of elements as its first and the logarithms of its gaps. It stands for all k! orders."""
+
+    name = "in_order"
+
+    def __init__(self, line: tuple[slice | int, ...]):
+        self._line = line
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        return value[self._line].set(Ordered().forward(value[self._line]))
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return value[self._line].set(Ordered().backward(value[self._line]))
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return _Sorted().log_jac_det(value[self._line])
 
 
 class Stretch(Transform):
@@ -121,6 +157,27 @@ class Accumulated(Transform):
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
         return pt.zeros(())  # One number suits a distribution of any number of axes.
+
+
+class Steps(Transform):
+    """The whole numbers of a range, as equally likely cells of a standard normal."""
+
+    name = "steps"
+    ndim_supp = 0
+
+    def __init__(self, low: Array, count: Array):
+        self._low, self._count = low, count
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        share = (value - self._low + pm.Uniform.dist(shape=self._low.shape)) / self._count
+        return -np.sqrt(2) * pt.erfcinv(2 * share)
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        cell = pt.floor(self._count * pt.erfc(-value / np.sqrt(2)) / 2).astype("int64")
+        return self._low + pt.clip(cell, 0, self._count - 1)
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return np.log(self._count / np.sqrt(2 * np.pi)) - value**2 / 2
 
 
 class _Circle(Interval):

@@ -27,6 +27,7 @@ _WIDEST_SCALE = 1e100
 # The logarithm's tail has the length 1/shape. The values are how many leading parameters are shapes.
 _SHAPES = {"gamma": 1, "invgamma": 1, "weibull": 1, "beta": 2, "dirichlet": 1}
 _SMALL_SHAPE = 0.2
+_NORMAL = {"normal", "lognormal", "ZeroSumNormal"}
 
 
 def tamed(graph: ModelGraph) -> ModelGraph:
@@ -56,12 +57,12 @@ def _may_have_extreme_scale(graph: ModelGraph, rv: Variable, stretched: Collecti
 
     A climb over other families can overshoot to any scale, and rounding would then keep it there.
     """
-    if family(rv) not in ON_THE_LINE | {"lognormal", "ZeroSumNormal"}:
+    if family(rv) not in ON_THE_LINE | _NORMAL:
         return False
     scale = scale_of(rv)
     return not is_fixed(scale) and any(
         name in stretched
-        or family(rv) not in ("normal", "lognormal", "ZeroSumNormal")
+        or family(rv) not in _NORMAL
         or family(graph.latents[name]) not in POSITIVE | {"invgamma"}
         or not all(map(is_fixed, parameters(graph.latents[name])))
         for name in graph.parents([scale])

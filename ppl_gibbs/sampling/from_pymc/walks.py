@@ -19,9 +19,9 @@ _KEEPS_PLACES = {"Add", "Sub", "Neg", "Mul", "TrueDiv", "Join", "Subtensor", "In
 def with_positions(graph: ModelGraph) -> ModelGraph:
     walks = {
         name: Accumulated(*sums)
-        for name, latent in graph.latents.items()
+        for name in graph.continuous
         if graph.transforms[name] is None and math.prod(graph.shapes[name]) > _FEWEST_STEPS
-        if (sums := _running_sums(graph, latent))
+        if (sums := _running_sums(graph, graph.latents[name]))
     }
     return replace(graph, transforms=graph.transforms | walks) if walks else graph
 

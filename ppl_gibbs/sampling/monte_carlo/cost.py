@@ -22,7 +22,9 @@ class Cost:
                 self._jaxpr = jax.make_jaxpr(target.log_terms)(
                     *map(np.zeros, self._shapes), *target.data
                 ).jaxpr
-        self.gradient = self.varying(range(len(self._shapes))) if target.has_gradient else 1e-5
+        self.gradient = (
+            self.varying(range(len(self._shapes))) if target.has_gradient else target.seconds_a_value
+        )
         """Seconds for one gradient, the unit in which budgets are given."""
 
     def varying(self, latents: Collection[int]) -> float:

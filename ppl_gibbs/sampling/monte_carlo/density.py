@@ -60,8 +60,11 @@ class Density:
         self.layout = target.layout
         self.size = target.layout.size
         self._data = jax.device_put(list(target.data)) if target.has_gradient else list(target.data)
-        kind = Kernels if target.has_gradient else GradientFreeKernels
-        self._kernels: Any = kept(target, "joint", lambda: kind(target.log_terms, target.layout))
+        self._kernels: Any = (
+            kept(target, "joint", lambda: Kernels(target.log_terms, target.layout))
+            if target.has_gradient
+            else GradientFreeKernels(target.totals)
+        )
         self.seconds = cost.gradient + 1.5e-11 * self.size**2 * is_dense
         """Nominal seconds for one gradient, with its chart."""
         fewest = 32 if self.size < 200 and jax.default_backend() == "cpu" else 256

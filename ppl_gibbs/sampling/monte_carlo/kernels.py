@@ -149,8 +149,8 @@ class Kernels:
 class GradientFreeKernels:
     """For a function that JAX cannot trace. The rotation alone, with no kicks, is a Crank–Nicolson move."""
 
-    def __init__(self, function: Callable[..., Any], layout: Layout):
-        self._function, self._layout = function, layout
+    def __init__(self, totals: Callable[[Array], Array]):
+        self._totals = totals
 
     def flow(
         self, z: Any, momentum: Any, angle: Any, frame: Any, settings: Any, chart: Any, _: Any, data: Any
@@ -161,7 +161,7 @@ class GradientFreeKernels:
         sin = np.sin(steps * angle)
         z = centre + scale * (cos * y + sin * momentum)
         momentum = cos * momentum - sin * y
-        terms = [self._function(*self._layout.split(values), *data) for values in np.asarray(chart(z))]
+        terms = self._totals(np.asarray(chart(z)))
         return z, np.column_stack([terms, _log_reference(z, dof, np), np.sum(momentum**2, axis=1) / 2]), 0 * z
 
 

@@ -10,15 +10,18 @@ from ppl_gibbs.support.arrays import Array
 
 from ..target import Target
 from .conditional.density import ConditionalDensity
+from .conditional.direct import WholeDensity
 from .conditional.levels import Conditional
 from .conditional.route import ConditionalLevel
-from .conditional.split import Split, find_splits
+from .conditional.rugged import MOST_SCANNED
+from .conditional.split import MOST_OUTER, Split, find_splits
 from .cost import Cost
-from .density import LIKELIHOOD, MOST_DENSE, Density
+from .density import LIKELIHOOD, MOST_DENSE, Density, combine
 from .effort import Effort
 from .joint import Joint
 from .loop import Level
 from .programs import Pointwise
+from .scan import Axis, rugged_axes
 from .survey import WHOLE_PRIOR, Prior, Survey, blind_route, prior_route, take_survey
 
 MOST_JOINT = 20_000
@@ -33,9 +36,9 @@ class Routes:
         """The `route` "joint" passes over the conditional one; the others are those of `Joint.levels`."""
         self.target, self.effort, self.route, self._rng = target, effort, route, rng
         self.size = target.layout.size
+        self._is_blind = bool(target.stepped) or not target.has_gradient
         self.is_dense = self.size <= (MOST_DENSE if route == "auto" else MOST_DENSE_ON_REQUEST)
-        with target.explaining_failures():
-            self.cost = Cost(target)
+        self.cost = Cost(target)
         self.cheap_seconds = float(np.clip(self.size / 100, 0.02, 2))
         """Start-up and adaptation take about this long, so as much again in sampling is cheap accuracy."""
 
@@ -46,13 +49,16 @@ class Routes:
     @cached_property
     def density(self) -> Density:
         density = Density(self.target, self.cost, self.effort, is_dense=self.is_dense)
-        with self.target.explaining_failures(), density.compiling():
+        with density.compiling():
             _ = self.prior
         return density
 
     def terms(self, values: Array) -> Array:
         """The log prior, constraint and likelihood, from whichever program is compiled already."""
-        if "density" in vars(self) or not self.target.has_gradient:
+        if not self.target.has_gradient:
+            self.effort.charge(len(values) * self.cost.gradient)
+            return self.target.totals(values)
+        if "density" in vars(self):
             return self.density.terms(values)
         return Pointwise(self.target).totals(values)
 
@@ -66,16 +72,18 @@ class Routes:
 
     def levels(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:
         """The conditional route for each division of the latents, and then the joint routes."""
-        with self.target.explaining_failures():
-            splits = find_splits(self.target, weights, self._rng) if route == "auto" else []
-        draws = self.prior.rough_draws if splits else np.empty(0)
-        conditional = partial(
-            self._conditional, Conditional(draws, given, replicates, self._rng), weights, splits
-        )
-        late = [split for split in splits if split.sizes[0] > _MANY_SCALES and self.size <= _SMALL_MODEL]
+        splits = find_splits(self.target, weights, self._rng) if route == "auto" else []
+        draws = self.prior.rough_draws if route == "auto" else np.empty(0)
+        by_theta = Conditional(draws, self.target.stepped, given, replicates, self._rng)
+        conditional = partial(self._conditional, by_theta, weights, splits)
+        joint = partial(self._joint, by_theta if route == "auto" else None, weights, route, given, replicates)
+        is_direct = route == "auto" and self._is_blind and self.size <= MOST_OUTER
+        most_early = -1 if self.target.has_components else _MANY_SCALES
+        late = [split for split in splits if split.sizes[0] > most_early and self.size <= _SMALL_MODEL]
         sources: list[Callable[[], Iterator[Level]]] = [
             *(partial(conditional, split) for split in splits if split not in late),
-            *[partial(self._joint, weights, route, given, replicates)] * (self.size <= MOST_JOINT),
+            *[partial(self._direct, by_theta, weights)] * is_direct,
+            *[joint] * (self.size <= MOST_JOINT),
             *(partial(conditional, split) for split in late),
         ]
         has_tried = False
@@ -86,8 +94,7 @@ class Routes:
             for level in source():
                 has_tried = True
                 yield level
-            # Where annealing given θ falls short, the joint routes fall shorter, and may not show it.
-            if isinstance(level, ConditionalLevel) and level.setting.turns > 1:
+            if _is_the_last_resort(level):
                 return
         if not has_tried:
             raise ModelError(
@@ -105,12 +112,43 @@ class Routes:
         suits_joint = self.is_dense and not has_funnel
         return source.levels(density, has_alternative=has_groups or suits_joint)
 
-    def _joint(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:
+    def _direct(self, source: Conditional, weights: Array) -> Iterator[Level]:
+        whole = WholeDensity(self.target.layout, self.terms, weights, self.cost.gradient, self.effort)
+        return source.levels(whole, has_alternative=True)
+
+    def _is_rugged(self, survey: Survey) -> bool:
+        if self._is_blind or self.size > MOST_SCANNED:
+            return False
+        peak = survey.values(survey.modes.fits[0].gaussian.mean[None])[0]
+        return bool(
+            rugged_axes(
+                lambda at: combine(self.terms(at), survey.weights[:3]),
+                peak,
+                Axis.each(self.prior.rough_draws),
+            )
+        )
+
+    def _joint(
+        self, source: Conditional | None, weights: Array, route: str, given: Array | None, replicates: int
+    ) -> Iterator[Level]:
         survey, tempering = None, partial(blind_route, self.density, self.prior, weights)
         if self.is_dense:
             survey = self.survey(weights, given) if weights[LIKELIHOOD] else self._prior_survey
+            if source and self._is_rugged(survey):
+                level = None
+                for level in self._direct(source, weights):
+                    yield level
+                if _is_the_last_resort(level):
+                    return
             tempering = partial(
                 prior_route, survey, None if self.prior.exact else self._prior_survey, self._rng
             )
         joint = Joint(self.density, tempering, survey, replicates, self.cheap_seconds, self._rng)
-        return joint.levels(route, None if given is None else given[::4])
+        yield from joint.levels(route, None if given is None else given[::4])
+
+
+def _is_the_last_resort(level: Level | None) -> bool:
+    """Where annealing given θ or a scan falls short, the joint routes fall shorter, and may not show it."""
+    return isinstance(level, ConditionalLevel) and (
+        level.setting.turns > 1 or (bool(level.marginal.density.split.profiles) and not level.is_located)
+    )

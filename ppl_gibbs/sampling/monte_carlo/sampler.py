@@ -45,7 +45,8 @@ class Sampler:
             raise ModelError(f"The model has {size:,} free parameters; the limit is {MOST_DIMENSIONS:,}.")
         self.target, self.effort, self._rng = target, effort or Effort(), rng
         self.routes = Routes(target, rng, self.effort, route)
-        self._prior_mass = Answer(0.0, 0.0, 0.0, 0.0, {})
+        self.prior_mass = Answer(0.0, 0.0, 0.0, 0.0, {})
+        """What each integral is divided by."""
 
     def has_valid_parameters(self) -> bool:
         """Whether no value of one latent makes the prior of another undefined."""
@@ -54,10 +55,9 @@ class Sampler:
             np.isfinite(self.routes.terms(prior.rough_draws[:512])[:, PRIOR]).all()
         )
 
-    def normalise_by(self, part: Sampler, target_se: float) -> None:
-        """Divide by the mass of `part`'s prior. The rest of this one's must integrate to one."""
+    def mass_of_prior(self, target_se: float) -> Answer:
         with self.effort.sharing(1 / 2):
-            self._prior_mass = part.integrate(WHOLE_PRIOR, target_se / 2, route="auto")[0]
+            return self.integrate(WHOLE_PRIOR, target_se / 2, route="auto")[0]
 
     def integrate(
         self,
@@ -70,7 +70,7 @@ class Sampler:
         replicates: int = 8,
     ) -> tuple[Answer, Callable[[int, np.random.Generator], Array]]:
         """The answer, and a function that draws posterior values as (chain, draw, coordinate)."""
-        mass, routes = self._prior_mass, self.routes
+        mass, routes = self.prior_mass, self.routes
         own_se = math.sqrt(target_se**2 - min(mass.se, target_se / 2) ** 2)
 
         def estimate(weights: Array, route: str, cheap: float, given: Array | None = None) -> Outcome:
@@ -112,7 +112,7 @@ class Sampler:
         self, result: Outcome, weights: Array, estimate: Callable[[Array, str, float], Outcome]
     ) -> tuple[pd.DataFrame | None, list[str]]:
         self.effort.renew()
-        mass, routes = self._prior_mass, self.routes
+        mass, routes = self.prior_mass, self.routes
         try:
             # Tempering from the prior lags behind random scales, and needs a dense fit.
             if not result.level.diagnostics.get("outer") and routes.is_dense:

@@ -113,8 +113,9 @@ class ConditionalDensity:
     def gradients(self, theta: Array, x: Array) -> tuple[Array, Array, Array]:
         """The log density, its likelihood part and its gradient. Overflow counts as zero density."""
         self.effort.charge(self.seconds)
-        (height, likelihood), gradient = self._programs.gradients(x, theta, self.weights, self._data)
-        height = np.asarray(height)
+        values, log_jacobian = self.split.outer_values(theta)
+        (height, likelihood), gradient = self._programs.gradients(x, values, self.weights, self._data)
+        height = np.asarray(height) + log_jacobian[:, None]
         return np.where(height < np.inf, height, -np.inf), np.asarray(likelihood), np.asarray(gradient)
 
     @double_precision()
@@ -123,19 +124,21 @@ class ConditionalDensity:
         most = max(_MOST_NUMBERS / len(theta) / max(self.size, self.each * 1e8), 8)
         parts = int(np.ceil(len(probes) / most))
         width = -(-len(probes) // parts)
-        results = []
+        values, results = self.split.outer_values(theta)[0], []
         for start in range(0, len(probes), width):
             self.effort.charge(self._seconds(width / 2) * len(theta) / self.batch)
             chunk = np.resize(probes[start : start + width], (width, self.size))
-            results.append(self._programs.products(x, theta, chunk, self.weights, self._data, is_local))
+            results.append(self._programs.products(x, values, chunk, self.weights, self._data, is_local))
         products = np.concatenate(results, axis=1)[:, : len(probes)]
         return products if np.isfinite(products.sum()) else np.nan_to_num(products, posinf=0, neginf=0)
 
     @double_precision()
     def outer_prior(self, theta: Array, x: Array) -> Array:
         """The log prior of any number of θ at one x. It is flat for a target that does not itemise it."""
-        chunks = np.resize(theta, (-(-len(theta) // _PRIORS_A_CALL), _PRIORS_A_CALL, theta.shape[1]))
-        return np.ravel([self._programs.outer_prior(x, chunk, self._data) for chunk in chunks])[: len(theta)]
+        values, log_jacobian = self.split.outer_values(theta)
+        chunks = np.resize(values, (-(-len(theta) // _PRIORS_A_CALL), _PRIORS_A_CALL, theta.shape[1]))
+        priors = np.ravel([self._programs.outer_prior(x, chunk, self._data) for chunk in chunks])
+        return priors[: len(theta)] + log_jacobian
 
     @double_precision()
     def by_group(self, theta: Array, x: Array) -> tuple[Array, Array]:
@@ -143,10 +146,14 @@ class ConditionalDensity:
         groups = self.split.groups
         assert groups
         self.effort.charge(self.seconds)
+        values, log_jacobian = self.split.outer_values(theta)
         heights, likelihoods = map(
             np.asarray,
-            self._programs.by_group(x, theta, self.weights, self._data, groups.owners, len(groups.members)),
+            self._programs.by_group(x, values, self.weights, self._data, groups.owners, len(groups.members)),
         )
+        if self.split.profiles:
+            heights = heights.copy()
+            heights[..., -1] += log_jacobian[:, None]
         return heights, likelihoods
 
 

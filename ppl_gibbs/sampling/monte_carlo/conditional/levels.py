@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,11 +12,13 @@ from ppl_gibbs.support.arrays import Array
 from ..density import MOST_DENSE
 from ..verdict import LIMITS, Findings, faults
 from .density import ConditionalDensity, NoCurvature
+from .direct import Direct
 from .further_modes import with_further_modes
 from .inner import Setting
 from .marginal import Marginal
 from .proposal import Proposal
 from .route import ConditionalLevel
+from .rugged import straightened, uneven_axes
 from .sparsity import find_pattern
 from .tuning import finer, tuned
 
@@ -33,6 +36,7 @@ class Conditional:
     """A source of levels for each division of one density."""
 
     prior_draws: Array
+    stepped: tuple[int, ...]
     given: Array | None
     replicates: int
     rng: np.random.Generator
@@ -41,31 +45,45 @@ class Conditional:
 
     def levels(self, density: ConditionalDensity, *, has_alternative: bool) -> Iterator[ConditionalLevel]:
         """There are none if x has several modes, no second derivative, or a Hessian that costs too much."""
-        split, effort, rng = density.split, density.effort, self.rng
-        effort.activity = f"searching over {', '.join(split.names(split.outer or split.inner))}"
+        split = density.split
+        density.effort.activity = f"searching over {', '.join(split.names(split.outer or split.inner))}"
+        with suppress(NoCurvature):
+            if marginal := _affordable(density, self.rng) if split.inner else Direct(density):
+                yield from self._levels(marginal, 1 if has_alternative else math.inf)
+
+    def _levels(self, marginal: Marginal, most_turns: float) -> Iterator[ConditionalLevel]:
+        split, effort, rng = marginal.density.split, marginal.density.effort, self.rng
         theta, starts = split.parted(self.prior_draws)
         start = (
             Proposal.initial(theta)
             if self._found is None
             else Proposal.around(split.parted(self._found)[0], rng)
         )
-        try:
-            if not (marginal := _affordable(density, rng)):
-                return
-            marginal.compile()
-            half = effort.left / 2
-            proposal, is_located = marginal.locate(start, lambda: effort.left > half, rng)
-        except NoCurvature:
-            return
+        marginal.compile()
+        half = effort.left / 2
+        proposal, is_located = marginal.locate(start, lambda: effort.left > half, rng)
         if not marginal.is_usable(starts, rng):
             return
+        rugged, steps = uneven_axes(marginal, theta, self.stepped)
+        if rugged or steps:
+            effort.activity = "scanning lines with many peaks or steps"
+            theta[:, [axis.index for axis in rugged + steps]] = rng.standard_normal(
+                (len(theta), len(rugged + steps))
+            )
+            marginal, proposal, is_located = straightened(marginal, rugged, steps, theta, rng)
+            if not is_located:  # Only a rough value, so that the call is declined with its reason.
+                yield _filled(
+                    ConditionalLevel(marginal, proposal, Setting(), False, self.replicates, rng),
+                    _fewest(marginal),
+                    may_refit=False,
+                )
+                return
         if split.outer and is_located:
             seconds = max((2 * half - effort.left) / 4, _SEARCH_SECONDS * (split.sizes[0] > 2))
             proposal, is_complete = with_further_modes(marginal, proposal, theta, self.given, seconds, rng)
             if not is_complete:
                 return
         effort.activity = f"tuning the integral over {', '.join(split.names(split.inner))}"
-        most_turns = 1 if has_alternative else math.inf
         setting = (
             Setting() if split.is_gaussian else tuned(marginal, proposal, _fewest(marginal), most_turns, rng)
         )

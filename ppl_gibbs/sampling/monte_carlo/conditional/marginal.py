@@ -1,6 +1,7 @@
 """The density of θ with x integrated out, for any number of θ."""
 
 from collections.abc import Callable, Iterator
+from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from .fit import Correction, Fit, Fitter
 from .inner import Inner, Setting, integrate, log_mean
 from .proposal import Proposal, adapt
 from .sparsity import Pattern
+from .split import Split
 
 _MOST_REMEMBERED_NUMBERS = 5e6
 _MOST_FACTORS = 60
@@ -39,7 +41,7 @@ class Memory:
 
     def add(self, theta: Array, means: Array, heights: Array) -> None:
         heights = np.concatenate([self.heights, heights])
-        most = int(np.clip(_MOST_REMEMBERED_NUMBERS // means.shape[1], 8, 256))
+        most = int(np.clip(_MOST_REMEMBERED_NUMBERS // max(means.shape[1], 1), 8, 256))
         best = np.argsort(-heights, kind="stable")[: np.clip(np.isfinite(heights).sum(), 1, most)]
         self.theta, self.means = np.vstack([self.theta, theta])[best], np.vstack([self.means, means])[best]
         self.heights = heights[best]
@@ -47,22 +49,31 @@ class Memory:
 
 class Marginal:
     def __init__(self, density: ConditionalDensity, pattern: Pattern):
-        self.density = density
-        split = density.split
-        self._outer = split.sizes[0]
         density.fit_calls_to(pattern.numbers + pattern.probes.size, is_dense=not len(pattern.core))
         self.fitter = Fitter(density, pattern)
-        self._is_pooled = not self._outer and not split.groups
-        """Without θ there is one fit, and a few of its chains stand for a draw."""
-        self.batch = density.chains // _POOLED_CHAINS if self._is_pooled else density.batch
-        self.chains = _POOLED_CHAINS if self._is_pooled else density.chains
-        seconds = pattern.seconds(density.each) + 3 * density.seconds / density.batch
+        self._pace(density, pattern.seconds(density.each) + 3 * density.seconds / density.batch)
+
+    def _pace(self, density: ConditionalDensity, seconds: float) -> None:
+        self.density, self._outer = density, density.split.sizes[0]
+        # Without θ there is one fit, and a few of its chains stand for a draw.
+        is_pooled = not self._outer and not density.split.groups
+        self.batch = density.chains // _POOLED_CHAINS if is_pooled else density.batch
+        self.chains = _POOLED_CHAINS if is_pooled else density.chains
         self.fit_seconds = seconds
         """For one factor at one θ, and a few steps with it."""
         self.round_size = self.whole_batches(np.clip(_SECONDS_A_ROUND / seconds, 16 + 8 * self._outer, 2048))
         self._call_seconds = seconds * density.batch / 4
         self.memory = Memory(np.zeros((1, self._outer)), np.zeros((1, density.size)), np.full(1, -np.inf))
         self._whiten: Callable[[Array], Array] = np.asarray
+
+    def with_split(self, split: Split) -> Marginal:
+        """The same latents, with θ measured in another way."""
+        density = copy(self.density)
+        density.split = split
+        return self._like(density)
+
+    def _like(self, density: ConditionalDensity) -> Marginal:
+        return Marginal(density, self.fitter.pattern)
 
     def compile(self) -> None:
         """Side by side, what the first fit would compile in turn."""
@@ -207,7 +218,7 @@ class Marginal:
 
     def is_usable(self, starts: Array, rng: np.random.Generator) -> bool:
         """Whether x has a peak at the best θ, and no other that matters is found from the `starts`."""
-        density, fitter = self.density, self.fitter
+        density = self.density
         if not np.isfinite(self.memory.heights[0]):
             return False
         if density.split.is_gaussian:
@@ -215,12 +226,12 @@ class Marginal:
         theta, peak = (
             np.repeat(best[:1], density.batch, axis=0) for best in (self.memory.theta, self.memory.means)
         )
-        fit = fitter.peak(theta, peak, None, rng, _MOST_FACTORS)
+        fit = self.fitter.peak(theta, peak, None, rng, _MOST_FACTORS)
         if not fit.is_converged[0]:
             return False
         calls = -(-int(np.clip(_SECONDS_FOR_STARTS / self.fit_seconds, 2, 32)) // density.batch)
         for chunk in np.resize(np.vstack([-peak[:1], starts]), (calls, density.batch, density.size)):
-            other = fitter.peak(theta, chunk, None, rng, _MOST_FACTORS // 2)
+            other = self.fitter.peak(theta, chunk, None, rng, _MOST_FACTORS // 2)
             offsets = fit.factor.whiten((other.mean - fit.mean)[:, None])[:, 0]
             if density.split.groups:
                 is_apart = np.abs(offsets).max(axis=1) > _GRID_REACH

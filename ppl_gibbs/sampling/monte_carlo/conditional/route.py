@@ -193,7 +193,7 @@ class ConditionalLevel:
         split = self.marginal.density.split
         inner = "Gaussian" if split.is_gaussian else "groups" if split.groups else "annealed"
         return {
-            "route": f"conditional, {inner}",
+            "route": f"conditional, {inner}" if split.inner else "direct",
             "outer": ", ".join(split.names(split.outer)),
             "modes": len(self.proposal.modes),
             "stages": self.setting.turns,

@@ -11,6 +11,7 @@ from ppl_gibbs.support.arrays import Array
 
 from ...target import Layout, Target
 from ..programs import Pointwise
+from ..scan import Profile
 
 # Importance sampling needs about the square of this many draws to learn its proposal.
 MOST_OUTER = 24
@@ -38,6 +39,8 @@ class Split:
     is_gaussian: bool = False
     has_gaussian_prior: bool = False
     groups: Groups | None = None
+    profiles: tuple[Profile, ...] = ()
+    """Along their axes, θ holds normal scores instead of values."""
 
     @cached_property
     def outer(self) -> tuple[int, ...]:
@@ -47,14 +50,23 @@ class Split:
     def sizes(self) -> tuple[int, int]:
         return len(self.layout.coordinates(self.outer)), len(self.layout.coordinates(self.inner))
 
+    def outer_values(self, theta: Array) -> tuple[Array, Array]:
+        """With the log Jacobian."""
+        log_jacobian = np.zeros(theta.shape[:-1])
+        for profile in self.profiles:
+            theta, part = profile.unscored(theta)
+            log_jacobian += part
+        return theta, log_jacobian
+
     def parted(self, values: Array) -> tuple[Array, Array]:
-        return values[..., self.layout.coordinates(self.outer)], values[
-            ..., self.layout.coordinates(self.inner)
-        ]
+        outer, inner = (values[..., self.layout.coordinates(part)] for part in (self.outer, self.inner))
+        for profile in self.profiles:
+            outer = profile.scored(outer)
+        return outer, inner
 
     def joined(self, theta: Array, x: Array) -> Array:
         values = np.empty((*x.shape[:-1], self.layout.size))
-        values[..., self.layout.coordinates(self.outer)] = theta
+        values[..., self.layout.coordinates(self.outer)] = self.outer_values(theta)[0]
         values[..., self.layout.coordinates(self.inner)] = x
         return values
 
@@ -86,14 +98,15 @@ class _Probe:
         self._layout, self._weights = target.layout, weights
         self._pointwise = Pointwise(target)
         self._sizes = [math.prod(shape) for shape in self._layout.shapes]
-        self._largest_first = sorted(range(len(self._sizes)), key=lambda latent: -self._sizes[latent])
+        smooth = [latent for latent in range(len(self._sizes)) if latent not in target.stepped]
+        self._largest_first = sorted(smooth, key=lambda latent: -self._sizes[latent])
         self._large = [
             latent
             for latent in self._largest_first
             if self._sizes[latent] > _SMALL or latent == self._largest_first[0]
         ]
         self._point, self._direction = rng.uniform(-0.5, 0.5, (2, self._layout.size))
-        self.is_usable = bool(np.isfinite(self._totals(self._point)).all())
+        self.is_usable = bool(smooth and np.isfinite(self._totals(self._point)).all())
 
     def _totals(self, values: Array) -> Array:
         """The log prior, with any constraint, and the log likelihood."""
@@ -118,7 +131,7 @@ class _Probe:
         inner: list[int] = []
         for latent in self._largest_first:
             inner += [latent] * bool(self._is_quadratic([*inner, latent]).all())
-        others = [size for latent, size in enumerate(self._sizes) if latent not in inner]
+        others = [self._sizes[latent] for latent in self._largest_first if latent not in inner]
         if self._size(inner) < max(others, default=1):
             return None
         return Split(self._layout, tuple(sorted(inner)), is_gaussian=True)
