@@ -76,8 +76,8 @@ class Routes:
         draws = self.prior.rough_draws if route == "auto" else np.empty(0)
         by_theta = Conditional(draws, self.target.stepped, given, replicates, self._rng)
         conditional = partial(self._conditional, by_theta, weights, splits)
-        joint = partial(self._joint, by_theta if route == "auto" else None, weights, route, given, replicates)
-        is_direct = route == "auto" and self._is_blind and self.size <= MOST_OUTER
+        joint = partial(self._joint, weights, route, given, replicates)
+        is_direct = route == "auto" and self.size <= MOST_OUTER
         most_early = -1 if self.target.has_components else _MANY_SCALES
         late = [split for split in splits if split.sizes[0] > most_early and self.size <= _SMALL_MODEL]
         sources: list[Callable[[], Iterator[Level]]] = [
@@ -113,38 +113,29 @@ class Routes:
         return source.levels(density, has_alternative=has_groups or suits_joint)
 
     def _direct(self, source: Conditional, weights: Array) -> Iterator[Level]:
-        whole = WholeDensity(self.target.layout, self.terms, weights, self.cost.gradient, self.effort)
-        return source.levels(whole, has_alternative=True)
+        if self._is_blind or self._is_rugged(weights):
+            whole = WholeDensity(self.target.layout, self.terms, weights, self.cost.gradient, self.effort)
+            yield from source.levels(whole, has_alternative=True)
 
-    def _is_rugged(self, survey: Survey) -> bool:
-        if self._is_blind or self.size > MOST_SCANNED:
+    def _is_rugged(self, weights: Array) -> bool:
+        if self.size > MOST_SCANNED:
             return False
-        peak = survey.values(survey.modes.fits[0].gaussian.mean[None])[0]
-        return bool(
-            rugged_axes(
-                lambda at: combine(self.terms(at), survey.weights[:3]),
-                peak,
-                Axis.each(self.prior.rough_draws),
-            )
-        )
+        density, draws = self.density, self.prior.rough_draws
 
-    def _joint(
-        self, source: Conditional | None, weights: Array, route: str, given: Array | None, replicates: int
-    ) -> Iterator[Level]:
+        def heights(values: Array) -> Array:
+            return combine(density.terms(values), weights[:3])
+
+        return bool(rugged_axes(heights, draws[np.argmax(heights(draws[: density.batch]))], Axis.each(draws)))
+
+    def _joint(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:
         survey, tempering = None, partial(blind_route, self.density, self.prior, weights)
         if self.is_dense:
             survey = self.survey(weights, given) if weights[LIKELIHOOD] else self._prior_survey
-            if source and self._is_rugged(survey):
-                level = None
-                for level in self._direct(source, weights):
-                    yield level
-                if _is_the_last_resort(level):
-                    return
             tempering = partial(
                 prior_route, survey, None if self.prior.exact else self._prior_survey, self._rng
             )
         joint = Joint(self.density, tempering, survey, replicates, self.cheap_seconds, self._rng)
-        yield from joint.levels(route, None if given is None else given[::4])
+        return joint.levels(route, None if given is None else given[::4])
 
 
 def _is_the_last_resort(level: Level | None) -> bool:

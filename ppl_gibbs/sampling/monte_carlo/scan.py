@@ -23,7 +23,7 @@ _SURPRISE = 0.3
 _NEIGHBOURHOOD = 8
 _UNCERTAIN_SHARE = 0.005
 _MOST_HALVINGS = 30
-_OTHER_LINES = 11
+_OTHER_LINES = 10
 # The share of points at which two lines bend the same way. Unrelated ones do at half.
 _ALIKE = 0.8
 # Powers of the scanned density, and their shares of a proposal: other lines have their peaks elsewhere.
@@ -147,19 +147,20 @@ def scan(log_density: LogDensity, point: Array, axis: Axis, first_points: int, m
 def with_other_lines(
     log_density: LogDensity, point: Array, profile: Profile, others: list[Axis], most_points: float
 ) -> Profile:
-    """Add parallel lines across each other axis that moves the peaks, as a phase or a width does."""
-    axis, trial = profile.axis, _midpoints(TRIAL_POINTS)
+    """Add parallel lines across the other axis that most moves the peaks, as a phase or a width does."""
+    axis, trial = profile.axis, _midpoints(TRIAL_POINTS)[TRIAL_POINTS // 8 : -TRIAL_POINTS // 8]
+    own = log_density(axis.through(point, trial))
 
-    def detail(origin: Array) -> Array:
-        """What is left without the line's trend, and whatever its scale."""
-        bends = np.nan_to_num(np.diff(log_density(axis.through(origin, trial)), 2), posinf=0, neginf=0)
-        return np.sign(bends[TRIAL_POINTS // 8 : -TRIAL_POINTS // 8])
+    def is_another(origin: Array) -> bool:
+        """Whether its line has other detail, whatever its trend and scale, and is not far lower."""
+        line = log_density(axis.through(origin, trial))
+        alike = np.mean((np.diff(line, 2) > 0) == (np.diff(own, 2) > 0))
+        return bool(alike < _ALIKE and line.max() > np.median(own))
 
-    own, origins = detail(point), []
-    for other in others:
-        across = other.through(point, (np.arange(_OTHER_LINES) + 1) / (_OTHER_LINES + 1))
-        if any(np.mean(detail(origin) == own) < _ALIKE for origin in across[1::3]):
-            origins += list(across)
+    shares = (np.arange(_OTHER_LINES) + 0.5) / _OTHER_LINES
+    origins = max(
+        (list(filter(is_another, other.through(point, shares))) for other in others), key=len, default=[]
+    )
     if len(origins) * len(profile.shares) > most_points:
         return replace(profile, is_resolved=False)
     slopes = axis.log_slope(profile.shares)
