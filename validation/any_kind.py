@@ -36,9 +36,11 @@ def linear_marginal(design, y, weight_sd, noises):
     """log p(y) for y ~ N(design w, noise²) and w ~ N(0, weight_sd²), by design and by noise."""
     spreads, axes = np.linalg.eigh(design.mT @ design)
     pulls = np.vecmat(y @ design, axes)[..., None] ** 2
-    totals = spreads[..., None] + (noises / weight_sd) ** 2
+    totals = spreads[..., None] + (noises[..., None, :] / weight_sd) ** 2
     misfit = (y @ y - np.sum(pulls / totals, axis=-2)) / noises**2
-    volume = np.log(totals * (weight_sd / noises) ** 2).sum(axis=-2) + len(y) * np.log(2 * np.pi * noises**2)
+    volume = np.log(totals * (weight_sd / noises[..., None, :]) ** 2).sum(axis=-2) + len(y) * np.log(
+        2 * np.pi * noises**2
+    )
     return -(misfit + volume) / 2
 
 
@@ -54,7 +56,13 @@ def numpy_regression(seed=0, inputs=5, rows=60):
         )
     logs, step = np.linspace(-1.5, 1.5, 301, retstep=True)
     fit = linear_marginal(x, y, 3, np.exp(logs))
-    return Case(model, special.logsumexp(fit + stats.norm.logpdf(logs, 0, 0.5)) + np.log(step))
+
+    def log_likelihood(u):
+        z = special.ndtri(u)
+        return log_normal(y - 3 * z[:, 1:] @ x.T, np.exp(z[:, :1] / 2)).sum(axis=1)
+
+    truth = special.logsumexp(fit + stats.norm.logpdf(logs, 0, 0.5)) + np.log(step)
+    return Case(model, truth, on_the_cube=(inputs + 1, log_likelihood))
 
 
 def logistic_growth(seed=0):

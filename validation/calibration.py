@@ -11,8 +11,13 @@ import zoo
 import ppl_gibbs as pg
 from ppl_gibbs.jobs.runner import Job
 
-FAMILIES = generated.FOR_WORK | generated.HELD_OUT
-SETS = {"zoo": zoo.ALL, "development": generated.FOR_WORK, "held-out": generated.HELD_OUT}
+FAMILIES = generated.FOR_WORK | generated.HELD_OUT | generated.ANY_KIND
+SETS = {
+    "zoo": zoo.ALL,
+    "development": generated.FOR_WORK,
+    "held-out": generated.HELD_OUT,
+    "any-kind": generated.ANY_KIND,
+}
 
 
 def one_model(name, seeds):

@@ -11,16 +11,15 @@ from generated_parts import (
     effects,
     family,
     grouped,
+    linear_gaussian,
     log_uniform,
     named,
     normal,
     normal_response,
     other_response,
-    persistence_prior,
+    persisting,
     pick,
     scale_prior,
-    simulate_ar,
-    stationary_ar,
 )
 from scipy import special, stats
 
@@ -92,21 +91,7 @@ def annual_maxima(rng, size):
         log_density=lambda y, eta: (z := (eta - y) / width) - np.exp(z) - np.log(width),
         information=lambda y: np.full(len(y), 2 / width**2),
     )
-    priors, spread = [scale_prior(rng, widest=5), persistence_prior(rng)], log_uniform(rng, 0.1, 1.2)
-    y = response.draw(simulate_ar(rng, years, spread, rng.uniform(0.3, 0.95)))
-
-    def declare(spelling):
-        response.observe(
-            stationary_ar(*map(declared, ["sd", "rho"], priors, strict=True), years, spelling), y
-        )
-
-    def log_evidence(fineness):
-        return truths.integrate_priors(
-            truths.chain_likelihood(response, y, 0.0, None, fineness), priors, fineness
-        )
-
-    description = f"{years} years, {priors[0]}, {priors[1]} (truly spread {spread}); {response}"
-    return Draft(description, declare, log_evidence)
+    return persisting(rng, years, response)
 
 
 @family(APPLIED, "centred", "non-centred")
@@ -145,19 +130,10 @@ def multiple_membership(rng, size):
     schools = min(size, 400)
     rows = round(schools * rng.uniform(1.5, 5))
     attended, shares = rng.integers(schools, size=(rows, 3)), rng.dirichlet([3, 0.6, 0.3], rows)
-    response, scale, spread = normal_response(rng), scale_prior(rng), log_uniform(rng, 0.03, 3)
-    y = response.draw(rng.normal() + np.sum(shares * rng.normal(0, spread, schools)[attended], axis=1))
+    design = np.zeros((rows, schools))
+    np.add.at(design, (np.arange(rows)[:, None], attended), shares)
 
-    def declare(spelling):
-        each = effects("school", 0, declared("sd", scale), schools, attended, spelling)
-        response.observe(pm.Normal("intercept", 0, 2) + (shares * each).sum(axis=1), y)
+    def signal(sd, spelling):
+        return (shares * effects("school", 0, sd, schools, attended, spelling)).sum(axis=1)
 
-    def log_evidence(fineness):
-        design = np.zeros((rows, schools))
-        np.add.at(design, (np.arange(rows)[:, None], attended), shares)
-        summary = truths.design_summary(y, design)
-        return truths.gaussian_evidence(summary, rows, 2, response.noise, [scale], (), fineness)
-
-    return Draft(
-        f"{schools} schools, {rows} rows, sd {scale} (truly {spread}); {response}", declare, log_evidence
-    )
+    return linear_gaussian(rng, f"{schools} schools, {rows} rows", design, signal)

@@ -16,6 +16,15 @@ def _noise(is_known):
     return pm.LogNormal("noise", 0, 0.5), np.exp(logs), stats.norm.logpdf(logs, 0, 0.5) + np.log(step)
 
 
+def _on_the_square(design, y):
+    """Over one parameter and the noise, with the weights integrated out by hand."""
+
+    def log_likelihood(u):
+        return linear_marginal(design(u[:, :1]), y, 3, np.exp(special.ndtri(u[:, 1:]) / 2))[:, 0]
+
+    return 2, log_likelihood
+
+
 def period_search(seed=0, cycles=3000, amplitude=1.3, points=60, *, is_noise_known=True):
     """The shortest period that the prior allows fits so many cycles into the baseline."""
     rng = np.random.default_rng(seed)
@@ -25,14 +34,17 @@ def period_search(seed=0, cycles=3000, amplitude=1.3, points=60, *, is_noise_kno
         phase = 2 * np.pi * t / pt.exp(pm.Uniform("log_period", 0, np.log(1000)))
         a, (noise, noises, log_weights) = pm.Normal("a", 0, 3, shape=3), _noise(is_noise_known)
         pm.Normal("y", a[0] + a[1] * pt.sin(phase) + a[2] * pt.cos(phase), noise, observed=y)
+
+    def design(frequencies):
+        phase = 2 * np.pi * frequencies * t
+        return np.stack([np.ones_like(phase), np.sin(phase), np.cos(phase)], axis=-1)
+
     edges, step = np.linspace(1e-3, 1, 30 * cycles + 1, retstep=True)
     parts = []
     for frequencies in np.array_split(edges[1:] - step / 2, cycles // 100 + 1):
-        phase = 2 * np.pi * frequencies[:, None] * t
-        design = np.stack([np.ones_like(phase), np.sin(phase), np.cos(phase)], axis=-1)
         prior = np.log(step / frequencies / np.log(1000))[:, None] + log_weights
-        parts.append(special.logsumexp(linear_marginal(design, y, 3, noises) + prior))
-    return Case(model, special.logsumexp(parts))
+        parts.append(special.logsumexp(linear_marginal(design(frequencies[:, None]), y, 3, noises) + prior))
+    return Case(model, special.logsumexp(parts), on_the_cube=_on_the_square(lambda u: design(1000**-u), y))
 
 
 def transit(seed=0, points=1000, depth=2.5, half_width=3, *, is_noise_known=True):
@@ -43,10 +55,12 @@ def transit(seed=0, points=1000, depth=2.5, half_width=3, *, is_noise_known=True
         inside = pt.abs(t - pm.Uniform("when", 0, points)) < half_width
         noise, noises, log_weights = _noise(is_noise_known)
         pm.Normal("y", pt.switch(inside, -pm.Normal("depth", 0, 3), 0.0), noise, observed=y)
-    design = 1.0 * (np.abs(t - t[:, None] - 0.5) < half_width)[..., None]
-    return Case(
-        model, special.logsumexp(linear_marginal(design, y, 3, noises) + log_weights) - np.log(points)
-    )
+
+    def design(shares):
+        return 1.0 * (np.abs(t - points * shares) < half_width)[..., None]
+
+    fits = linear_marginal(design((t[:, None] + 0.5) / points), y, 3, noises) + log_weights
+    return Case(model, special.logsumexp(fits) - np.log(points), on_the_cube=_on_the_square(design, y))
 
 
 def radial_velocity(t, period, eccentricity, periastron, phase):
@@ -122,4 +136,15 @@ def separated_clusters(count=4, size=40, seed=0):
     each = stats.multivariate_t(shape=np.eye(size) + 30**2, df=6).logpdf(clusters)
     partition = stats.dirichlet_multinomial.logpmf([size] * count, np.ones(count), count * size)
     orders = special.gammaln(count * size + 1) - count * special.gammaln(size + 1)
-    return Case(model, each.sum() + partition - orders + special.gammaln(count + 1))
+
+    def log_likelihood(u):
+        """The means' quantiles are put in order, which leaves one labelling and the same evidence."""
+        rising = np.cumprod((u[:, :count] ** (1 / np.arange(1, count + 1)))[:, ::-1], axis=1)[:, ::-1]
+        sd = np.sqrt(3 / special.gammaincinv(3, u[:, count : 2 * count]))[:, None]
+        sticks = 1 - u[:, 2 * count :] ** (1 / np.arange(count - 1, 0, -1))
+        shares = -np.diff(np.cumprod(1 - sticks, axis=1), prepend=1, append=0)[:, None]
+        z = clusters.reshape(-1, 1) / sd - 30 * special.ndtri(rising)[:, None]
+        return np.logaddexp.reduce(np.log(shares / sd / np.sqrt(2 * np.pi)) - z**2 / 2, axis=-1).sum(axis=1)
+
+    truth = each.sum() + partition - orders + special.gammaln(count + 1)
+    return Case(model, truth, on_the_cube=(3 * count - 1, log_likelihood))

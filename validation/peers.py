@@ -1,4 +1,7 @@
-"""Estimators of the log evidence, each set up as a careful user would. Each takes a model and a seed."""
+"""Estimators of the log evidence, each set up as a careful user would. Each takes a model and a seed.
+
+Those in `ON_THE_CUBE` take a case's `on_the_cube` instead. Some also give their number of likelihood calls.
+"""
 
 import functools
 
@@ -12,7 +15,8 @@ from scipy import linalg, special, stats
 def ours(model, seed):
     import ppl_gibbs as pg
 
-    return pg.evidence(model, seed=seed).log_evidence
+    result = pg.evidence(model, seed=seed)
+    return result.log_evidence, result.diagnostics["evaluations"]
 
 
 def sample_smc(model, seed):
@@ -185,3 +189,33 @@ def nested(model, seed):
     )
     sampler.run_nested(print_progress=False)
     return sampler.results.logz[-1]
+
+
+ON_THE_CUBE = ("dynesty_by_hand", "nautilus_by_hand")
+
+
+def dynesty_by_hand(cube, seed):
+    """With enough live points in two dimensions to land on a narrow peak, and slices in many."""
+    import dynesty
+
+    size, log_likelihood = cube
+    sampler = dynesty.NestedSampler(
+        lambda u: log_likelihood(u[None])[0],
+        np.asarray,
+        size,
+        nlive=4000 if size == 2 else 500,
+        sample="unif" if size < 10 else "rslice",
+        rstate=np.random.default_rng(seed),
+    )
+    sampler.run_nested(print_progress=False)
+    return sampler.results.logz[-1], sampler.ncall
+
+
+def nautilus_by_hand(cube, seed):
+    """Vectorised, and without the draws of its exploration, as its authors advise for an unbiased value."""
+    import nautilus
+
+    size, log_likelihood = cube
+    sampler = nautilus.Sampler(np.asarray, log_likelihood, n_dim=size, vectorized=True, seed=seed)
+    sampler.run(discard_exploration=True)
+    return sampler.log_z, sampler.n_like

@@ -4,6 +4,7 @@ The clock starts once PyMC is imported and the model is built. Disk caches stay 
 """
 
 import argparse
+import importlib
 import json
 import os
 import pickle
@@ -44,6 +45,15 @@ RACES = {
     "eight schools, 10 parameters": ("centred_eight_schools", [], USUAL, []),
     "rotated scales, 10 parameters": ("rotated_scales", [10], [*HAMILTONIAN, "nested"], NARROW_SETTINGS),
 }
+NESTED = ["dynesty_by_hand", "nautilus_by_hand"]
+UNKNOWN_NOISE = {"is_noise_known": False}
+# Each race: the module, the model in it and its arguments.
+NESTED_RACES = {
+    "period search": ("many_modes", "period_search", {"cycles": 300, **UNKNOWN_NOISE}),
+    "transit": ("many_modes", "transit", UNKNOWN_NOISE),
+    "four clusters": ("many_modes", "separated_clusters", {}),
+    "NumPy likelihood": ("any_kind", "numpy_regression", {}),
+}
 # These models come from the file given by --cases.
 LATENT_RACES = {
     "Nile, autoregressive level": ("nile", [], ["bridge"], []),
@@ -53,21 +63,23 @@ LATENT_RACES = {
 
 
 def build(race, cases):
-    if race in LATENT_RACES:
-        return runpy.run_path(cases)[LATENT_RACES[race][0]]()
     import zoo
 
-    case = getattr(zoo, RACES[race][0])(*RACES[race][1])
-    return case.model, case.log_evidence
+    if race in LATENT_RACES:
+        return zoo.Case(*runpy.run_path(cases)[LATENT_RACES[race][0]]())
+    if race in NESTED_RACES:
+        module, name, arguments = NESTED_RACES[race]
+        return getattr(importlib.import_module(module), name)(**arguments)
+    return getattr(zoo, RACES[race][0])(*RACES[race][1])
 
 
 def in_this_process(case_file, estimator, seed, settings):
     import peers
 
-    model, truth = pickle.loads(Path(case_file).read_bytes())
-    start = time.perf_counter()
-    estimate = getattr(peers, estimator)(model, seed, **settings)
-    print(json.dumps([float(estimate - truth), time.perf_counter() - start]))
+    case = pickle.loads(Path(case_file).read_bytes())
+    subject, start = case.on_the_cube if estimator in peers.ON_THE_CUBE else case.model, time.perf_counter()
+    estimate, calls = np.append(getattr(peers, estimator)(subject, seed, **settings), np.nan)[:2]
+    print(json.dumps([estimate - case.log_evidence, time.perf_counter() - start, calls]))
 
 
 def score(case_file, estimator, seeds, settings):
@@ -80,11 +92,12 @@ def score(case_file, estimator, seeds, settings):
         command = [sys.executable, __file__, "--child", json.dumps([case_file, estimator, seed, settings])]
         output = subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout
         runs.append(json.loads(output.splitlines()[-1]))
-    errors, seconds = np.transpose(runs)
+    errors, seconds, calls = np.transpose(runs)
     return {
         "runs": len(runs),
         "rmse": np.sqrt(np.mean(errors**2)),
         "seconds": np.median(seconds),
+        "calls": np.median(calls),
         "mse × s": np.mean(errors**2) * np.median(seconds),
     }
 
@@ -107,7 +120,7 @@ def standings(case_file, entrants, runs, blackjax_settings):
 
 
 def main():
-    races = RACES | LATENT_RACES
+    races = RACES | LATENT_RACES | {race: (None, None, NESTED, []) for race in NESTED_RACES}
     everyone = ["ours", *sorted({peer for _, _, peers, _ in races.values() for peer in peers})]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", help="the start of a race's name; by default all")

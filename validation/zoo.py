@@ -18,6 +18,8 @@ class Case:
     model: pm.Model
     log_evidence: float
     options: dict = field(default_factory=dict)
+    on_the_cube: tuple | None = None
+    """For nested samplers: the number of the prior's quantiles, and the log likelihood of rows of them."""
 
 
 ORDINARY, HARD = {}, {}
