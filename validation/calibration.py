@@ -3,8 +3,11 @@
 import argparse
 import math
 import time
+from functools import partial
 
+import any_kind
 import generated
+import many_modes
 import pandas as pd
 import zoo
 
@@ -12,7 +15,18 @@ import ppl_gibbs as pg
 from ppl_gibbs.jobs.runner import Job
 
 FAMILIES = generated.FOR_WORK | generated.HELD_OUT | generated.ANY_KIND
+EXAMPLES = {
+    "one_planet": many_modes.one_planet,
+    "period_search": many_modes.period_search,
+    "transit": many_modes.transit,
+    "six_clusters": partial(many_modes.separated_clusters, 6),
+    "spike_and_slab": any_kind.spike_and_slab,
+    "twenty_in_numpy": partial(any_kind.numpy_regression, inputs=19),
+    "logistic_growth": any_kind.logistic_growth,
+}
+FIXED = zoo.ALL | EXAMPLES
 SETS = {
+    "examples": EXAMPLES,
     "zoo": zoo.ALL,
     "development": generated.FOR_WORK,
     "held-out": generated.HELD_OUT,
@@ -22,7 +36,7 @@ SETS = {
 
 def one_model(name, seeds):
     """A family gives a new model for each seed."""
-    fixed, rows = zoo.ALL[name]() if name in zoo.ALL else None, []
+    fixed, rows = FIXED[name]() if name in FIXED else None, []
     for seed in seeds:
         case = fixed or generated.generate(seed, {name: FAMILIES[name]})
         start = time.perf_counter()
@@ -63,6 +77,7 @@ def main():
         covered=("covered", "mean"),
         reliable=("reliable", "mean"),
         seconds=("seconds", "mean"),
+        longest=("seconds", "max"),
     )
     print(table.round(4).to_string())
     excess = ((miss - 0.02) / runs.se)[runs.reliable]

@@ -2,7 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -30,6 +32,7 @@ from .from_pymc.vague_priors import tamed
 from .from_pymc.walks import with_positions
 from .monte_carlo.density import LIKELIHOOD
 from .monte_carlo.effort import Effort, OutOfTime
+from .monte_carlo.loop import NoEstimate
 from .monte_carlo.sampler import Answer, Sampler
 from .result import Evidence
 from .reuse import coverage_note, reuse
@@ -157,10 +160,12 @@ class PreparedModel:
                 np.errstate(all="ignore"),
             ):
                 graph = with_steps(with_positions(tamed(reduced(self.graph))))
-                return with_a_target(
-                    in_one_order(graph),
-                    lambda target: self._sampled(graph, target, route, posterior, options),
-                )
+                sampled = partial(self._sampled, graph, route=route, posterior=posterior, options=options)
+                if route == "auto" and (ordered := in_one_order(graph)) is not graph:
+                    with suppress(NoEstimate):
+                        if (result := with_a_target(ordered, sampled)).reliable or effort.ran_out_of_time:
+                            return result
+                return with_a_target(graph, sampled)
         except OutOfTime:
             return self._evidence(self._unfinished(), xr.DataTree)
 
@@ -182,14 +187,13 @@ class PreparedModel:
         if part := unnormalised_part(graph, sampler.has_valid_parameters()):
             sampler.prior_mass = self._prior_mass(sampler if part is graph else None, part)
         answer, draw = sampler.integrate(self.weights, self.target_se, witnesses=given, **options)
+        notes = []
         if effort.ran_out_of_time:
-            self.notes.append(
-                f"The clock ended the run after {effort.max_seconds:g} s, so a rerun may differ."
-            )
-        self.notes += [] if given is None else coverage_note(given, answer.some_draws)
+            notes.append(f"The clock ended the run after {effort.max_seconds:g} s, so a rerun may differ.")
+        notes += [] if given is None else coverage_note(given, answer.some_draws)
         if graph.discrete:
             names = ", ".join(map(repr, graph.discrete))
-            self.notes.append(f"KL, fit and β refer to the likelihood with {names} summed out.")
+            notes.append(f"KL, fit and β refer to the likelihood with {names} summed out.")
         labels, rng = self.labels, rng.spawn(1)[0]
 
         def draws() -> xr.DataTree:
@@ -201,7 +205,7 @@ class PreparedModel:
                 relabelled = in_any_order(target, graph, np.concatenate(values), rng)
                 return named_draws(GraphTarget(graph), labels, relabelled.reshape(values.shape), rng)
 
-        return self._evidence(answer, draws)
+        return self._evidence(answer, draws, notes)
 
     def _prior_mass(self, sampler: Sampler | None, part: ModelGraph) -> Answer:
         """Of a part of the prior, by the model's `sampler` if that part is the whole."""
@@ -221,7 +225,9 @@ class PreparedModel:
             math.nan, math.inf, math.nan, math.inf, diagnostics, reasons=[f"{reason} Raise `max_seconds`."]
         )
 
-    def _evidence(self, answer: Answer, draws: Callable[[], xr.DataTree]) -> Evidence:
+    def _evidence(
+        self, answer: Answer, draws: Callable[[], xr.DataTree], notes: Sequence[str] = ()
+    ) -> Evidence:
         return Evidence(
             log_partition=answer.log_z,
             se=answer.se,
@@ -232,7 +238,7 @@ class PreparedModel:
             n=self.n,
             beta=self.beta,
             reasons=answer.reasons,
-            notes=self.notes,
+            notes=[*self.notes, *notes],
             observations=exact_digest(list(observations(self.graph).values())),
             data_key=self.data_key,
             is_loss=self.is_loss,

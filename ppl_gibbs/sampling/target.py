@@ -56,8 +56,8 @@ class Target(Protocol):
     draws_follow_prior: bool = True
     stepped: tuple[int, ...] = ()
     """The latents that act only through steps, which gradients do not see."""
-    has_components: bool = False
-    """As a mixture does, whose modes no division of the latents removes."""
+    is_in_order: bool = False
+    """Its exchangeable components are sorted. That suits them only if they are well apart."""
     is_constrained: bool = False
     sums: int = 0
     """How many sums over a whole large latent it takes, as in a sum-to-zero constraint."""

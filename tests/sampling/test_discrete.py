@@ -46,6 +46,16 @@ def invalid_in_one_row(x):
     return pm.Normal("y", x, 1.5 - switches() * np.array([0, 2.0, 1, 0]), observed=Y)
 
 
+def random_chances_and_noise(x):
+    z = pm.Categorical("z", pt.special.softmax(x * TABLE[:, 0]), shape=4)
+    return pm.Normal("y", (x * TABLE[:, 1])[z], pt.sqrt(x), observed=Y)
+
+
+def own_chances(x):
+    z = pm.Categorical("z", logit_p=x * Y[:, None] * TABLE[:, 0])
+    return pm.Gamma("y", mu=pt.exp(x + TABLE[z, 0]), sigma=x, observed=Y**2)
+
+
 def missing_covariate(x):
     return x * pm.Bernoulli("z", 0.4, observed=np.array([1, np.nan, 0, np.nan]))
 
@@ -62,6 +72,10 @@ MODELS = {
     "rows without a label": (lambda x: pt.concatenate([x * switches(2), np.ones(2)]), 2),
     "a truncated count": (lambda x: x * pm.Truncated("z", pm.Poisson.dist(pt.exp(x)), lower=1, upper=5), 5),
     "two change points": (two_change_points, 12),
+    "random chances and noise": (random_chances_and_noise, 3),
+    "own chances": (own_chances, 3),
+    "a one-hot code": (lambda x: pt.eye(3)[labels()] @ (x * TABLE[:, 0]), 3),
+    "an ordinal latent": (lambda x: x * pm.OrderedLogistic("z", x * Y, [0.0, 1], compute_p=False), 3),
     "own scales": (own_scales, 3),
     "rows of vectors": (rows_of_vectors, 3),
     "a parameter that is invalid in one row": (invalid_in_one_row, 2),

@@ -70,11 +70,11 @@ def test_exchangeable_components_are_counted_and_come_back_in_every_order():
 
 @pytest.mark.parametrize(
     ("weights", "centres", "is_symmetric"),
-    [([1, 1, 1], [0, 0, 0], True), ([1, 1, 2], [0, 0, 0], False), ([1, 1, 1], [0, 0.001, 0], False)],
+    [([1] * 4, [0] * 4, True), ([1, 1, 1, 2], [0] * 4, False), ([1] * 4, [0, 0.001, 0, 0], False)],
 )
 def test_only_a_symmetric_density_is_put_in_order(weights, centres, is_symmetric):
     with pm.Model() as model:
-        means = pm.Normal("means", np.array(centres)[:, None], 5, shape=(3, 2))
-        parts = [pm.MvNormal.dist(means[k], np.eye(2)) for k in range(3)]
+        means = pm.Normal("means", np.array(centres)[:, None], 5, shape=(4, 2))
+        parts = [pm.MvNormal.dist(means[k], np.eye(2)) for k in range(4)]
         pm.Mixture("y", pm.Dirichlet("w", np.array(weights)), parts, observed=[[0.0, 1], [3, 2]])
     assert bool(in_one_order(snapshot(model)).sorting) == is_symmetric

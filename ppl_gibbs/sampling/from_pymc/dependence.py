@@ -14,6 +14,7 @@ import scipy.sparse
 from pymc.exceptions import NotConstantValueError
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.subtensor import indices_from_subtensor
@@ -61,14 +62,16 @@ class _Tracer:
         given = {place: self.sites[x] for place, x in enumerate(node.inputs) if x in self.sites}
         if isinstance(op, Elemwise):
             return self._merged(list(given.values()))
+        if isinstance(op, CheckAndRaise) and given.keys() == {0}:
+            return given[0]
         if isinstance(op, CAReduce):
             return self._joined(given[0], op.axis)
+        if name == "Dot" and all(x.ndim == 2 for x in node.inputs):
+            return self._merged([np.expand_dims(self._joined(x, 1 - i), 1 - i) for i, x in given.items()])
         if isinstance(op, Blockwise):
             batch = op.batch_ndim(node)
             blocks = self._merged([self._joined(x, tuple(range(batch, x.ndim))) for x in given.values()])
             return blocks.reshape(blocks.shape + (1,) * (node.outputs[0].ndim - batch))
-        if name == "Dot" and all(x.ndim == 2 for x in node.inputs):
-            return self._merged([np.expand_dims(self._joined(x, 1 - i), 1 - i) for i, x in given.items()])
         if name in ("Subtensor", "AdvancedSubtensor") and given.keys() - {0}:
             return self._looked_up(node)
         if name in ("Join", "MakeVector") or (name in REARRANGEMENTS and given.keys() == {0}):

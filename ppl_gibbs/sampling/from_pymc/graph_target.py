@@ -29,7 +29,7 @@ class GraphTarget(Target):
         self.layout = Layout(tuple(graph.shapes[name] for name in graph.continuous), tuple(graph.continuous))
         self.draws_follow_prior = not untrusted_latents(graph)
         self.is_constrained = bool(graph.potentials_in("prior"))
-        self.has_components = bool(graph.sorting)
+        self.is_in_order = bool(graph.sorting)
         self.stepped = tuple(
             latent
             for latent, name in enumerate(self.layout.names)

@@ -1,5 +1,6 @@
 """Exchangeable components: integrate over one of their k! orders, and count the others."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -16,15 +17,18 @@ from .log_scale import on_log_scale
 from .scales import family, parameters
 from .transforms import InOrder, Sorting
 
-# Two orders are cheap to find, and need no change of variables.
-_FEWEST_COMPONENTS = 3
+# The search finds the six orders of three components by itself.
+_FEWEST_COMPONENTS = 4
+_MOST_PARAMETERS = 200
 _MONOTONE = ("log", "logodds", "interval")
 
 
 def in_one_order(graph: ModelGraph) -> ModelGraph:
     """With the same evidence. The graph itself, unless its density shows a symmetry."""
     # A Potential may tell components apart only beyond some threshold, where no probe looks.
-    for count in [] if graph.potentials else _component_counts(graph):
+    if graph.potentials or sum(math.prod(graph.shapes[name]) for name in graph.continuous) > _MOST_PARAMETERS:
+        return graph
+    for count in _component_counts(graph):
         shapes = {name: shape_of(graph.latents[name]) for name in graph.continuous}
         axes = {name: shape.index(count) for name, shape in shapes.items() if count in shape}
         keys = [name for name in axes if not graph.transforms[name]]

@@ -17,6 +17,10 @@ from .verdict import LIMITS, Findings, faults, verdict
 _POLISHING = {1 / 8: (1.0, 2.0), 1 / 16: (0.25, 1.0)}
 
 
+class NoEstimate(OutOfTime):
+    """No level was finished, or none was offered."""
+
+
 class Level(Protocol):
     """Independent, unbiased runs of one frozen plan."""
 
@@ -65,7 +69,7 @@ def settle(levels: Iterable[Level], target_se: float, cheap: float, effort: Effo
             if not faults(found, target_se):
                 return Outcome(level, found, verdict(found, target_se))
     if not tried:
-        raise OutOfTime
+        raise NoEstimate
     judged = {index: _judged(level, tried) for index, level in enumerate(tried)}
     heights = np.nan_to_num([level.summary["log_z"] for level in tried], nan=-np.inf)
     best = max(judged, key=lambda index: (not faults(judged[index], target_se), heights[index]))

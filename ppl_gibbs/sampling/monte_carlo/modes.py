@@ -12,7 +12,7 @@ from .charts import Gaussian, Mixture
 from .density import CONSTRAINT, LIKELIHOOD, Density, Tempered, combine
 from .fitting import Fit, fit_gaussian
 
-_MOST_FITS = 10
+_MOST_FITS, _MOST_FITS_IN_ORDER = 10, 3
 _SHARPENING = 100.0
 _MOST_WASTED_SECONDS = 0.5
 # A mode this many nats below the total changes the evidence by less than 1e-4.
@@ -52,7 +52,7 @@ def find_modes(
     density: Density, tempered: Tempered, first: Fit, starts: Array, rng: np.random.Generator
 ) -> Modes:
     """Finish the climbs, and add a fit for each peak that those so far do not explain."""
-    fits = [first]
+    fits, most = [first], _MOST_FITS_IN_ORDER if density.target.is_in_order else _MOST_FITS
     points = np.concatenate([_likely_places(density, tempered, first.gaussian), starts])
     # In the fit's own coordinates the climb ends quickly, however badly the problem was scaled.
     points, heights, ceilings = climb(density, replace(tempered, chart=fits[0].gaussian), points, 100)
@@ -60,7 +60,7 @@ def find_modes(
     wasted = 0.0
     open_peaks = np.isfinite(heights)
     tried = np.argmin(np.where(open_peaks, -fits[0].gaussian.log_density(points), np.inf))
-    for attempt in range(_MOST_FITS + 1):
+    for attempt in range(most + 1):
         mixture = Modes(fits, True).mixture
         excess = heights - logsumexp(mixture.log_parts(points), axis=1)
         # A skewed mode has its peak well above the fit, so peaks are judged against ones already tried.
@@ -71,7 +71,7 @@ def find_modes(
         open_peaks &= ceilings > logsumexp(mixture.log_masses) - _NEGLIGIBLE
         if not attempt and open_peaks.any():
             open_peaks[open_peaks] = _beyond_a_valley(density, tempered, points[open_peaks], points[tried])
-        if not open_peaks.any() or attempt == _MOST_FITS:
+        if not open_peaks.any() or attempt == most:
             break
         tried = np.argmax(np.where(open_peaks, heights, -np.inf))
         before = density.effort.spent
@@ -88,7 +88,7 @@ def find_modes(
     fits.sort(key=lambda fit: -fit.elbo)
     kept = [fit for fit in fits if fit.elbo + min(fit.roughness, 5) > fits[0].elbo - _NEGLIGIBLE]
     # Peaks are tried from the top: if the last few were negligible, so are those that remain.
-    return Modes(kept, not open_peaks.any() or len(kept) <= _MOST_FITS - 2)
+    return Modes(kept, not open_peaks.any() or len(kept) <= most - 2)
 
 
 def _likely_places(density: Density, tempered: Tempered, first: Gaussian) -> Array:

@@ -72,14 +72,19 @@ class Routes:
 
     def levels(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:
         """The conditional route for each division of the latents, and then the joint routes."""
+        if self.target.is_in_order and route == "auto":
+            # An order cuts components that overlap into many modes with steep edges.
+            survey = self._surveyed(weights, given)
+            if survey and survey.modes.complete:
+                yield next(self._joint_from(survey, weights, route, given, replicates))
+            return
         splits = find_splits(self.target, weights, self._rng) if route == "auto" else []
         draws = self.prior.rough_draws if route == "auto" else np.empty(0)
         by_theta = Conditional(draws, self.target.stepped, given, replicates, self._rng)
         conditional = partial(self._conditional, by_theta, weights, splits)
         joint = partial(self._joint, weights, route, given, replicates)
         is_direct = route == "auto" and self.size <= MOST_OUTER
-        most_early = -1 if self.target.has_components else _MANY_SCALES
-        late = [split for split in splits if split.sizes[0] > most_early and self.size <= _SMALL_MODEL]
+        late = [split for split in splits if split.sizes[0] > _MANY_SCALES and self.size <= _SMALL_MODEL]
         sources: list[Callable[[], Iterator[Level]]] = [
             *(partial(conditional, split) for split in splits if split not in late),
             *[partial(self._direct, by_theta, weights)] * is_direct,
@@ -127,10 +132,19 @@ class Routes:
 
         return bool(rugged_axes(heights, draws[np.argmax(heights(draws[: density.batch]))], Axis.each(draws)))
 
+    def _surveyed(self, weights: Array, given: Array | None) -> Survey | None:
+        if not self.is_dense:
+            return None
+        return self.survey(weights, given) if weights[LIKELIHOOD] else self._prior_survey
+
     def _joint(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:
-        survey, tempering = None, partial(blind_route, self.density, self.prior, weights)
-        if self.is_dense:
-            survey = self.survey(weights, given) if weights[LIKELIHOOD] else self._prior_survey
+        return self._joint_from(self._surveyed(weights, given), weights, route, given, replicates)
+
+    def _joint_from(
+        self, survey: Survey | None, weights: Array, route: str, given: Array | None, replicates: int
+    ) -> Iterator[Level]:
+        tempering = partial(blind_route, self.density, self.prior, weights)
+        if survey:
             tempering = partial(
                 prior_route, survey, None if self.prior.exact else self._prior_survey, self._rng
             )
