@@ -24,6 +24,8 @@ _NEIGHBOURHOOD = 8
 _UNCERTAIN_SHARE = 0.005
 _MOST_HALVINGS = 30
 _OTHER_LINES = 10
+# Every so many points are tried first, and the rest only within so many nats of the top.
+_STRIDE, _DEPTH = 4, 35.0
 # The share of points at which two lines bend the same way. Unrelated ones do at half.
 _ALIKE = 0.8
 # Powers of the scanned density, and their shares of a proposal: other lines have their peaks elsewhere.
@@ -163,9 +165,15 @@ def with_other_lines(
     )
     if len(origins) * len(profile.shares) > most_points:
         return replace(profile, is_resolved=False)
-    slopes = axis.log_slope(profile.shares)
-    lines = [log_density(axis.through(origin, profile.shares)) + slopes for origin in origins]
-    return replace(profile, heights=np.logaddexp.reduce([profile.heights, *lines]))
+    heights, slopes = profile.heights, axis.log_slope(profile.shares)
+    for origin in origins:
+        # A strong signal was scanned far more finely than its low ground needs.
+        rough = log_density(axis.through(origin, profile.shares[::_STRIDE])) + slopes[::_STRIDE]
+        line = np.repeat(rough, _STRIDE)[: len(heights)]
+        if (is_high := maximum_filter1d(line, 2 * _STRIDE + 1) > heights.max() - _DEPTH).any():
+            line[is_high] = log_density(axis.through(origin, profile.shares[is_high])) + slopes[is_high]
+        heights = np.logaddexp(heights, line)
+    return replace(profile, heights=heights) if origins else profile
 
 
 def _is_uncertain(shares: Array, heights: Array) -> Array:

@@ -149,7 +149,7 @@ def _by_groups(fitter: Fitter, theta: Array, fit: Fit, nodes: int, rng: np.rando
             running += node
         fresh = x[np.arange(batch)[:, None, None], np.maximum(picks - 1, 0)[..., None], members]
         chosen = np.where(picks[..., None] > 0, fresh, chosen)
-    density.effort.charge(3e-8 * batch * len(grid) * count)
+    density.effort.charge(4.5e-8 * batch * len(grid) * count)
     x = np.empty_like(fit.mean)
     x[:, members] = chosen
     # Terms of no group are the same at every node. A random one shows it in the weights if they are not.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ppl_gibbs.support.arrays import Array
 
-from ..scan import TRIAL_POINTS, Axis, rugged_axes, scan, with_other_lines
+from ..scan import TRIAL_POINTS, Axis, Profile, rugged_axes, scan, with_other_lines
 from .marginal import Marginal
 from .proposal import Proposal
 
@@ -54,25 +54,33 @@ def straightened(
     It never fits two axes with fine detail, since lines cannot search their plane.
     """
     effort, point, laplace = plain.density.effort, plain.memory.theta[0], partial(plain.laplace, rng=rng)
-    scanned = [axis.index for axis in rugged + steps]
+    others = [axis for axis in Axis.each(starts) if axis.index not in {each.index for each in rugged + steps}]
+
+    def located(profiles: list[Profile]) -> tuple[Marginal, Proposal, bool, Array]:
+        """With the best point."""
+        marginal = plain.with_split(split := replace(plain.density.split, profiles=tuple(profiles)))
+        start = Proposal.initial(starts)
+        proposal, is_located = marginal.locate(start, lambda: effort.left > effort.limit / 2, rng)
+        fine = sum(len(profile.shares) > 4 * _FIRST_POINTS for profile in profiles)
+        is_located &= all(profile.is_resolved for profile in profiles) and fine < 2
+        return marginal, proposal, is_located, split.outer_values(marginal.memory.theta[0])[0]
+
+    def has_risen(best: Array) -> bool:
+        return bool(np.diff(laplace(np.stack([point, best])))[0] > _RISE)
+
     for _ in range(_MOST_SCANS):
         profiles = []
         for axis in rugged + steps:
             first = _FIRST_POINTS if axis in rugged else TRIAL_POINTS
             profiles.append(scan(laplace, point, axis, first, effort.left / 12 / plain.fit_seconds))
             point = profiles[-1].peak(point)
-            if axis in rugged:
-                others = [other for other in Axis.each(starts) if other.index not in scanned]
-                most = effort.left / 4 / plain.fit_seconds
-                profiles[-1] = with_other_lines(laplace, point, profiles[-1], others, most)
-        marginal = plain.with_split(split := replace(plain.density.split, profiles=tuple(profiles)))
-        proposal, is_located = marginal.locate(
-            Proposal.initial(starts), lambda: effort.left > effort.limit / 2, rng
-        )
-        best = split.outer_values(marginal.memory.theta[0])[0]
-        fine = sum(len(profile.shares) > 4 * _FIRST_POINTS for profile in profiles)
-        is_thorough = all(profile.is_resolved for profile in profiles) and fine < 2
-        if not is_thorough or not np.diff(laplace(np.stack([point, best])))[0] > _RISE:
-            return marginal, proposal, is_located and is_thorough
+        marginal, proposal, is_located, best = located(profiles)
+        if rugged and not has_risen(best):
+            most = effort.left / 4 / plain.fit_seconds
+            wider = [with_other_lines(laplace, point, each, others, most) for each in profiles[: len(rugged)]]
+            if any(new is not old for new, old in zip(wider, profiles, strict=False)):
+                marginal, proposal, is_located, best = located(wider + profiles[len(rugged) :])
+        if not has_risen(best):
+            return marginal, proposal, is_located
         point = best
     return marginal, proposal, False
