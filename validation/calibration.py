@@ -10,11 +10,12 @@ import generated
 import many_modes
 import pandas as pd
 import zoo
+from generated_any_kind import ANY_KIND
 
 import ppl_gibbs as pg
 from ppl_gibbs.jobs.runner import Job
 
-FAMILIES = generated.FOR_WORK | generated.HELD_OUT | generated.ANY_KIND
+FAMILIES = generated.FOR_WORK | generated.HELD_OUT | ANY_KIND | generated.ANY_KIND_HELD_OUT
 EXAMPLES = {
     "one_planet": many_modes.one_planet,
     "period_search": many_modes.period_search,
@@ -30,7 +31,8 @@ SETS = {
     "zoo": zoo.ALL,
     "development": generated.FOR_WORK,
     "held-out": generated.HELD_OUT,
-    "any-kind": generated.ANY_KIND,
+    "any-kind": ANY_KIND,
+    "any-kind-held-out": generated.ANY_KIND_HELD_OUT,
 }
 
 

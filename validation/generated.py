@@ -1,6 +1,6 @@
 """Models that nobody tuned to, each drawn from a seed together with its evidence, good to 0.002 nats.
 
-Work on the estimator with `FOR_WORK`; keep `HELD_OUT` and `ANY_KIND` for judging it. Run this file
+Work on the estimator with `FOR_WORK`; keep `HELD_OUT` and `ANY_KIND_HELD_OUT` for judging it. Run this file
 to see how far the truths move when every grid is made twice as fine.
 """
 
@@ -14,7 +14,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import zoo
-from generated_any_kind import ANY_KIND
+from generated_any_kind_held_out import ANY_KIND_HELD_OUT
 from generated_applied import APPLIED
 from generated_everyday import EVERYDAY
 from generated_field import FIELD
@@ -246,7 +246,7 @@ def main():
     parser.add_argument("--seeds", type=int, nargs=2, default=[0, 50], metavar=("FIRST", "END"))
     parser.add_argument("--held-out", action="store_true")
     options = parser.parse_args()
-    families = HELD_OUT | ANY_KIND if options.held_out else FOR_WORK
+    families = HELD_OUT | ANY_KIND_HELD_OUT if options.held_out else FOR_WORK
     for seed in range(*options.seeds):
         name, size, _ = _outline(seed, families)
         start = time.process_time()

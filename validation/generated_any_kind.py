@@ -1,4 +1,4 @@
-"""Held-out families with discrete latents, many peaks or no gradients. Each has one spelling."""
+"""Development families with discrete latents, many peaks or no gradients. Each has one spelling."""
 
 import itertools
 
@@ -15,7 +15,7 @@ ANY_KIND = {}
 NOISE = named(pm.LogNormal, [0, 0.7], stats.lognorm(0.7))
 
 
-def _over_designs(designs, log_chances, y, weight_sd, fineness):
+def over_designs(designs, log_chances, y, weight_sd, fineness):
     """The evidence of a linear model whose design is one of these, and whose noise has the prior `NOISE`."""
     logs, step = np.linspace(-2.5, 2.5, 250 * fineness, retstep=True)
     noises, log_priors = NOISE.unconstrained(logs)
@@ -56,7 +56,7 @@ def level_shift(rng, size):
 
     def log_evidence(fineness):
         designs = np.stack(np.broadcast_arrays(1.0, times > times[:-1, None]), axis=-1)
-        return _over_designs(designs, -np.log(len(designs)), y, 2, fineness)
+        return over_designs(designs, -np.log(len(designs)), y, 2, fineness)
 
     return Draft(f"{len(times)} times, jump {jump}", declare, log_evidence)
 
@@ -75,7 +75,7 @@ def variable_selection(rng, size):
     def log_evidence(fineness):
         states = np.array(list(itertools.product([0, 1], repeat=inputs)))
         chances = special.betaln(states.sum(axis=1) + 1, inputs - states.sum(axis=1) + 1)
-        return _over_designs(x * states[:, None], chances, y, 1, fineness)
+        return over_designs(x * states[:, None], chances, y, 1, fineness)
 
     return Draft(f"{inputs} inputs, {rows} rows, overlap {overlap}", declare, log_evidence)
 
@@ -98,7 +98,7 @@ def spectral_line(rng, size):
         count = 16 * fineness * len(channels) // width
         centres = np.array_split((np.arange(count) + 0.5) * len(channels) / count, 1 + count // 500)
         designs = (np.stack(np.broadcast_arrays(1.0, shape(part[:, None])), axis=-1) for part in centres)
-        return special.logsumexp([_over_designs(part, -np.log(count), y, 3, fineness) for part in designs])
+        return special.logsumexp([over_designs(part, -np.log(count), y, 3, fineness) for part in designs])
 
     return Draft(f"{len(channels)} channels, width {width}, height {height}", declare, log_evidence)
 
@@ -119,7 +119,7 @@ def foreign_decay(rng, size):
     def log_evidence(fineness):
         logs, step = np.linspace(-6, 6, 1200 * fineness, retstep=True)
         designs = np.stack(np.broadcast_arrays(1.0, np.exp(-np.exp(logs)[:, None] * t)), axis=-1)
-        return _over_designs(designs, truths.log_normal(logs, 1) + np.log(step), y, 3, fineness)
+        return over_designs(designs, truths.log_normal(logs, 1) + np.log(step), y, 3, fineness)
 
     return Draft(f"{len(t)} times, rate {rate}", declare, log_evidence)
 

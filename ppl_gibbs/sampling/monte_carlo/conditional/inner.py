@@ -134,7 +134,7 @@ def _by_groups(fitter: Fitter, theta: Array, fit: Fit, nodes: int, rng: np.rando
         rests.append(heights[..., -1])
         top = np.nan_to_num(np.maximum(totals, heights[..., :-1].max(axis=1)), neginf=0)
         masses = heights[..., :-1] - top[:, None]
-        np.exp(masses, out=masses)
+        np.exp(masses, out=masses, dtype=np.float32)  # Several times as quick, and good to 1e-7.
         for member in range(width):
             masses *= slopes[..., member]
         # The earlier nodes count as one more, so that memory does not grow with their number.
