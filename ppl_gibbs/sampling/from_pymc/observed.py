@@ -13,9 +13,8 @@ from ppl_gibbs.support.graphs import is_fixed, shape_of, value_of
 
 from ..data_key import DataKey, flattened, unordered_digest
 from .graph import ModelGraph
-from .scales import family, parameters, untruncated
+from .scales import TRIALS_POSITION, family, parameters, untruncated
 
-_TRIALS_POSITION = {"binomial": 0, "beta_binomial": 0, "hypergeometric": 2}
 _AS_DISTRIBUTED, _POINT_MASS, _AT_MOST, _AT_LEAST = range(4)
 
 
@@ -64,7 +63,7 @@ def _trials(graph: ModelGraph, name: str) -> Array:
         kind = family(untruncated(part))
         if kind == "bernoulli":
             return np.array(1)
-        if kind in _TRIALS_POSITION and is_fixed(trials := parameters(part)[_TRIALS_POSITION[kind]]):
+        if kind in TRIALS_POSITION and is_fixed(trials := parameters(part)[TRIALS_POSITION[kind]]):
             # The components of a mixture may lie along a further axis.
             return value_of(trials).max(axis=tuple(range(graph.data[name].ndim, trials.ndim)))
     return np.array(np.nan)

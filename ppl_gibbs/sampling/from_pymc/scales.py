@@ -12,6 +12,7 @@ from .graph import ModelGraph
 
 ON_THE_LINE = {"normal", "t", "laplace", "cauchy", "logistic"}
 POSITIVE = {"halfnormal", "halfcauchy", "halfstudentt", "exponential", "gamma"}
+TRIALS_POSITION = {"binomial": 0, "beta_binomial": 0, "hypergeometric": 2}
 
 
 class Family(NamedTuple):

@@ -14,9 +14,8 @@ from ppl_gibbs.support.batches import Batched
 from ppl_gibbs.support.graphs import value_of
 
 from .graph import ModelGraph
-from .scales import family, parameters, untruncated
+from .scales import TRIALS_POSITION, family, parameters, untruncated
 
-_TRIALS = {"binomial": 0, "beta_binomial": 0, "hypergeometric": 2}
 _MOST_PARENT_STATES = 100_000
 
 
@@ -58,8 +57,8 @@ def _bounds(rv: Variable) -> tuple[Variable | float, Variable | float]:
         return parameters(rv)[0], parameters(rv)[1]
     if kind == "diracdelta":
         return node.inputs[-1], node.inputs[-1]
-    if kind in _TRIALS:
-        return 0, parameters(rv)[_TRIALS[kind]]
+    if kind in TRIALS_POSITION:
+        return 0, parameters(rv)[TRIALS_POSITION[kind]]
     if type(node.op).__name__ in ("MixtureRV", "MarginalMixtureRV"):
         return _widest([_bounds(component) for component in node.inputs[2:]])
     return (0 if kind in ("poisson", "negative_binomial", "geometric") else -np.inf), np.inf

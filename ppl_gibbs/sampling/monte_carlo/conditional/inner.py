@@ -143,7 +143,7 @@ def _by_groups(fitter: Fitter, theta: Array, fit: Fit, nodes: int, rng: np.rando
         summed = running * likelihoods + np.einsum("bng,bng->bg", masses, finite(parts)[..., :-1])
         totals, likelihoods = top + np.log(mass), summed / np.maximum(mass, 1e-300)
         mass *= rng.random(mass.shape)
-        picks = np.zeros(mass.shape, np.int8)
+        picks = np.zeros(mass.shape, np.int16)
         for node in masses.swapaxes(0, 1):
             picks += running < mass
             running += node
