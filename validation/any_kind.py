@@ -6,7 +6,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from generated_truths import log_integral, log_normal
-from pytensor.graph.op import Op
+from pytensor.compile.ops import wrap_py
 from scipy import special, stats
 from zoo import Case
 
@@ -44,24 +44,12 @@ def linear_marginal(design, y, weight_sd, noises):
     return -(misfit + volume) / 2
 
 
-class Product(Op):
-    """A class, since `wrap_py` of a local function cannot be pickled."""
-
-    itypes = otypes = (pt.dvector,)
-
-    def __init__(self, matrix):
-        self.matrix = matrix
-
-    def perform(self, node, inputs, outputs):
-        outputs[0][0] = self.matrix @ inputs[0]
-
-
 def numpy_regression(seed=0, inputs=5, rows=60):
     """A linear model that only NumPy can compute."""
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows, inputs)) + rng.normal(size=(rows, 1))
     y = x @ rng.normal(size=inputs) + rng.normal(size=rows)
-    forward = Product(x)
+    forward = wrap_py(itypes=[pt.dvector], otypes=[pt.dvector])(lambda weights: x @ weights)
     with pm.Model() as model:
         pm.Normal(
             "y", forward(pm.Normal("weights", 0, 3, shape=inputs)), pm.LogNormal("noise", 0, 0.5), observed=y

@@ -195,7 +195,7 @@ ON_THE_CUBE = ("dynesty_by_hand", "nautilus_by_hand")
 
 
 def dynesty_by_hand(cube, seed):
-    """With enough live points in two dimensions to land on a narrow peak, and slices in many."""
+    """With enough live points in two dimensions to land on a narrow peak, and random walks in many."""
     import dynesty
 
     size, log_likelihood = cube
@@ -203,8 +203,9 @@ def dynesty_by_hand(cube, seed):
         lambda u: log_likelihood(u[None])[0],
         np.asarray,
         size,
-        nlive=4000 if size == 2 else 500,
-        sample="unif" if size < 10 else "rslice",
+        nlive=1000 if size == 2 else 500,
+        sample="unif" if size < 10 else "rwalk",
+        bootstrap=0,
         rstate=np.random.default_rng(seed),
     )
     sampler.run_nested(print_progress=False)
@@ -212,10 +213,15 @@ def dynesty_by_hand(cube, seed):
 
 
 def nautilus_by_hand(cube, seed):
-    """Vectorised, and without the draws of its exploration, as its authors advise for an unbiased value."""
+    """Vectorised, with one network and large batches, which is several times as quick as its defaults.
+
+    It draws until its error is about ours, and drops its exploration, as its authors advise against bias.
+    """
     import nautilus
 
     size, log_likelihood = cube
-    sampler = nautilus.Sampler(np.asarray, log_likelihood, n_dim=size, vectorized=True, seed=seed)
-    sampler.run(discard_exploration=True)
+    sampler = nautilus.Sampler(
+        np.asarray, log_likelihood, size, n_live=1000, n_networks=1, n_batch=1000, vectorized=True, seed=seed
+    )
+    sampler.run(n_eff=30_000, discard_exploration=True)
     return sampler.log_z, sampler.n_like

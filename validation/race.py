@@ -7,17 +7,18 @@ import argparse
 import importlib
 import json
 import os
-import pickle
 import runpy
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import cloudpickle
 import numpy as np
 import pandas as pd
+
+from ppl_gibbs.support.packing import pack, unpack
 
 # BlackJAX has no defaults: it gets the best of these settings, judged in trial runs that are not timed.
 BLACKJAX_SETTINGS = [
@@ -76,7 +77,7 @@ def build(race, cases):
 def in_this_process(case_file, estimator, seed, settings):
     import peers
 
-    case = pickle.loads(Path(case_file).read_bytes())
+    case = unpack(Path(case_file).read_bytes())
     subject, start = case.on_the_cube if estimator in peers.ON_THE_CUBE else case.model, time.perf_counter()
     estimate, calls = np.append(getattr(peers, estimator)(subject, seed, **settings), np.nan)[:2]
     print(json.dumps([estimate - case.log_evidence, time.perf_counter() - start, calls]))
@@ -84,14 +85,17 @@ def in_this_process(case_file, estimator, seed, settings):
 
 def score(case_file, estimator, seeds, settings):
     # Parallel chains are several times slower if each also starts BLAS threads.
-    environment = (
-        os.environ | {"OPENBLAS_NUM_THREADS": "1"} if estimator in ("sample_smc", "bridge") else None
-    )
-    runs = []
-    for seed in seeds:
+    is_parallel = estimator in [*USUAL, *NESTED]
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} if is_parallel else None
+
+    def run(seed):
         command = [sys.executable, __file__, "--child", json.dumps([case_file, estimator, seed, settings])]
         output = subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout
-        runs.append(json.loads(output.splitlines()[-1]))
+        return json.loads(output.splitlines()[-1])
+
+    # A nested sampler's run keeps one core busy.
+    with ThreadPoolExecutor(2 if estimator in NESTED else 1) as pool:
+        runs = list(pool.map(run, seeds))
     errors, seconds, calls = np.transpose(runs)
     return {
         "runs": len(runs),
@@ -146,7 +150,7 @@ def main():
         # Some truths take longer than a run, so the runs load the model and its truth from a file.
         with tempfile.TemporaryDirectory() as folder:
             case_file = Path(folder, "case.pickle")
-            case_file.write_bytes(cloudpickle.dumps(build(race, options.cases)))
+            case_file.write_bytes(pack(build(race, options.cases)))
             table = standings(str(case_file), entrants, options.runs, blackjax_settings)
         print(table.to_string(float_format="{:.3g}".format), flush=True)
 

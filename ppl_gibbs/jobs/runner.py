@@ -18,11 +18,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from ppl_gibbs.errors import InputError, JobsFailed, whole
 from ppl_gibbs.report.record import Report
 from ppl_gibbs.support.folder import Folder
+from ppl_gibbs.support.packing import CannotTravel, pack, unpack
 from ppl_gibbs.support.process import available_cores, ignoring_warnings, limited_cores, one_blas_thread
 from ppl_gibbs.support.status_line import status_line
 
 from .fingerprint import fingerprint
-from .packing import CannotTravel, pack, unpack
 
 # Starting a worker costs seconds, and a single evidence already uses every core.
 _FEWEST_FOR_A_POOL = 5

@@ -128,6 +128,8 @@ class PreparedModel:
         self.notes: list[str] = []
         if positive("prior_scale", prior_scale) != 1:
             self._widen(prior_scale)
+        # Before anything else reads the density, since this explains what is wrong with a discrete latent.
+        self._can_be_summed = not self.graph.discrete or Clusters(self.graph).can_be_summed
         self.labels = Labels.of(model)
         self.data_key = data_key(self.graph)
         self.n = count_observations(self.graph)
@@ -149,7 +151,7 @@ class PreparedModel:
 
     def run(self, route: str = "auto", posterior: xr.DataTree | None = None, **options: Any) -> Evidence:
         """Validation may also take the routes "joint" and "poor fit", and ask for more `replicates`."""
-        if not self.graph.continuous and (not self.graph.latents or Clusters(self.graph).can_be_summed):
+        if not self.graph.continuous and self._can_be_summed:
             return self._without_parameters(options.get("path", False))
         effort = self.effort
         try:

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 
-import cloudpickle
 import numpy as np
 from loky import ProcessPoolExecutor
 
 from .arrays import Array
+from .packing import CannotTravel, pack, unpack
 from .process import available_cores, one_blas_thread
 
 type ByRows = Callable[[Array], Array]
@@ -25,8 +25,8 @@ _function: list[ByRows] = []
 
 def _receive(pickled: bytes) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    with suppress(Exception):  # The first call then fails, and the caller works alone.
-        _function.append(cloudpickle.loads(pickled))
+    with suppress(CannotTravel):  # The first call then fails, and the caller works alone.
+        _function.append(unpack(pickled))
 
 
 def _call(rows: Array) -> Array:
@@ -59,8 +59,8 @@ class Shared:
 
     def _start(self, trial: Array) -> None:
         try:
-            pickled = cloudpickle.dumps(self._function)
-        except Exception:  # It holds something that only this process has, such as a handle to a library.
+            pickled = pack(self._function)
+        except CannotTravel:  # It holds something that only this process has, such as a handle to a library.
             self._helpers = 0
             return
         self._pool = ProcessPoolExecutor(

@@ -5,6 +5,8 @@ import itertools
 import any_kind
 import numpy as np
 import pymc as pm
+import pymc.dims as pmd
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from agreement import assert_near, assert_right
@@ -60,6 +62,23 @@ def missing_covariate(x):
     return x * pm.Bernoulli("z", 0.4, observed=np.array([1, np.nan, 0, np.nan]))
 
 
+def repeated_visits(x):
+    return pm.Bernoulli("y", switches(2)[:, None] * pt.sigmoid(x), observed=[[0, 1, 0], [0, 0, 0]])
+
+
+def visits_in_columns(x):
+    return pm.Bernoulli("y", switches(3) * pt.sigmoid(x), observed=[[0, 1, 0], [0, 1, 1]])
+
+
+def repeated_counts(x):
+    present = pm.Truncated("z", pm.Poisson.dist(pt.exp(x + Y[:2])), upper=4)
+    return pm.Binomial("y", present[:, None], pt.sigmoid(x), observed=[[0, 2, 1], [3, 1, 1]])
+
+
+def increments(x):
+    return (x * switches() * Y)[[0, 2, 0]].inc(pm.Bernoulli("k", 0.6, shape=3))
+
+
 # Each gives the mean of Y, or observes it itself; and the states of its largest cluster.
 MODELS = {
     "a label for each row": (lambda x: x * TABLE[:, 0][labels()], 3),
@@ -80,6 +99,14 @@ MODELS = {
     "rows of vectors": (rows_of_vectors, 3),
     "a parameter that is invalid in one row": (invalid_in_one_row, 2),
     "a missing covariate": (missing_covariate, 2),
+    "repeated visits": (repeated_visits, 2),
+    "visits in columns": (visits_in_columns, 2),
+    "repeated counts": (repeated_counts, 5),
+    "survival along rows": (lambda x: x * switches((2, 2)).cumprod(axis=1).ravel(), 4),
+    "sorted rows": (lambda x: x * pt.sort(switches((2, 2)), axis=1).ravel(), 4),
+    "the winner of each row": (lambda x: pt.argmax(x * switches((4, 2)), axis=1), 4),
+    "increments, two to one row": (increments, 8),
+    "multinomial rows": (lambda x: pm.Multinomial("z", 1, [0.3, 0.7], shape=(4, 2)) @ (x * TABLE[0]), 4),
 }
 
 
@@ -154,6 +181,67 @@ def test_switches_that_act_together_are_sampled(spelling):
     included = result.posterior["posterior"]["included"].values
     assert set(np.unique(included)) == {0, 1}
     assert included[..., 0].all()
+
+
+def test_an_occupancy_model():
+    rng = np.random.default_rng(0)
+    seen = rng.random((80, 4)) < 0.4 * (rng.random((80, 1)) < 0.6)
+    with pm.Model() as model:
+        occupied = pm.Bernoulli("occupied", pm.Uniform("share"), shape=80)
+        pm.Bernoulli("y", occupied[:, None] * pm.Uniform("detection"), observed=seen)
+    # So many of the sites with no sighting may be occupied.
+    found, hidden = seen.any(axis=1).sum(), np.arange(81 - seen.any(axis=1).sum())
+    terms = special.betaln(found + hidden + 1, 81 - found - hidden)
+    terms += special.betaln(seen.sum() + 1, 4 * (found + hidden) - seen.sum() + 1)
+    assert_right(pg.evidence(model), special.logsumexp(terms, b=special.comb(80 - found, hidden)))
+
+
+def test_labels_with_named_dimensions():
+    y = np.tile(Y, 6)
+    with pm.Model(coords={"row": range(len(y)), "kind": range(2)}) as model:
+        label = pmd.Categorical("z", p=pmd.as_xtensor([0.3, 0.7], dims="kind"), core_dims="kind", dims="row")
+        means = pmd.as_xtensor([-1.0, 2], dims="kind")
+        pmd.Normal("y", means.isel(kind=label), 1, observed=pmd.as_xtensor(y, dims="row"))
+    result = pg.evidence(model)
+    assert result.log_evidence == pytest.approx(
+        np.log(stats.norm.pdf(y[:, None], [-1, 2]) @ [0.3, 0.7]).sum()
+    )
+    assert result.posterior["posterior"]["z"].dims == ("chain", "draw", "row")
+
+
+def test_an_array_whose_length_is_a_latent_is_refused():
+    with pm.Model() as model:
+        last = pm.DiscreteUniform("last", 1, 3)
+        means = pt.concatenate([pt.repeat(pm.Normal("x"), last), pt.zeros(4 - last)])
+        pm.Normal("y", means, 1, observed=Y)
+    with pytest.raises(pg.ModelError, match=r"length of an array depends on 'last'.*switch"):
+        pg.evidence(model)
+
+
+def test_a_long_hidden_chain_is_refused_with_a_way_out_that_works():
+    y, moves, means = np.tile(Y, 6), np.array([[0.9, 0.1], [0.3, 0.7]]), np.array([-1.0, 1])
+    with pm.Model() as model:
+        states = [pm.Categorical("z0", [0.5, 0.5])]
+        for step in range(1, len(y)):
+            states.append(pm.Categorical(f"z{step}", pt.constant(moves)[states[-1]]))
+        pm.Normal("y", pm.Normal("x") + pt.constant(means)[pt.stack(states)], 1, observed=y)
+    with pytest.raises(pg.ModelError, match="forward algorithm"):
+        pg.evidence(model)
+    with pm.Model() as model:
+        fits = pm.logp(pm.Normal.dist(pm.Normal("x") + means, 1), y[:, None])
+        paths = pytensor.scan(
+            lambda fit, so_far: fit + pt.logsumexp(so_far[:, None] + np.log(moves), axis=0),
+            sequences=fits[1:],
+            outputs_info=fits[0] + np.log(0.5),
+            return_updates=False,
+        )
+        pm.Potential("y", pt.logsumexp(paths[-1]))
+    x, step = np.linspace(-4, 4, 801, retstep=True)
+    chances = np.full((len(x), 2), 0.5)
+    for reading in y:
+        chances = chances * stats.norm.pdf(reading, x[:, None] + means) @ moves
+    truth = np.log(stats.norm.pdf(x) @ chances.sum(axis=1) * step)
+    assert_right(pg.evidence(model, potentials={"y": "likelihood"}), truth)
 
 
 def test_too_many_switches_are_refused_with_a_way_out_that_works():

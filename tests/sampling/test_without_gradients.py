@@ -16,7 +16,10 @@ from pytensor.compile.ops import wrap_py
 from scipy import special, stats
 
 import ppl_gibbs as pg
+from ppl_gibbs.sampling.from_pymc.equations import States, without_sensitivities
 from ppl_gibbs.support import sharing
+from ppl_gibbs.support.graphs import value_of
+from ppl_gibbs.support.packing import pack, unpack
 from ppl_gibbs.support.process import limited_cores
 
 
@@ -39,6 +42,29 @@ def test_numpy_code_beside_a_discrete_latent_and_a_constraint():
         pm.Normal("y", t * pm.Bernoulli("z", 0.5), 1, observed=1.0)
     on = stats.skewnorm.pdf(1, 2, scale=5**0.5)
     assert_right(pg.evidence(model, potentials={"positive": "prior"}), np.log((on + stats.norm.pdf(1)) / 2))
+
+
+def test_a_differential_equation_is_solved_as_pymc_solves_it():
+    equation = pm.ode.DifferentialEquation(
+        lambda y, t, theta: [theta[0] * y[1] + pt.sin(t), -y[0]], [2, 3, 7], n_states=2, n_theta=1, t0=1
+    )
+    inputs = [pt.constant([1.0, 0.5]), pt.constant(np.array([2.0]))]
+    theirs = equation(*inputs)
+    (ours,) = without_sensitivities([theirs]).values()
+    assert value_of(ours) == pytest.approx(value_of(theirs), abs=1e-5)
+
+
+def test_a_solution_is_nan_once_the_solver_fails():
+    equation = pm.ode.DifferentialEquation(lambda y, _, rate: rate * y**2, [1.0], n_states=1, n_theta=1)
+    solve = States(equation)
+    slow, explosive = (value_of(solve(*map(pt.constant, np.array([[1.0], [rate]])))) for rate in (0.5, 2))
+    assert slow == pytest.approx(2, abs=1e-5)
+    assert np.isnan(explosive)
+
+
+def test_a_wrapped_local_function_can_travel():
+    operation = unpack(pack(black_box(lambda t: 2 * t)))
+    assert value_of(operation(pt.constant(np.array([1.5])))) == [3]
 
 
 def test_an_invalid_parameter_voids_only_its_own_draw():

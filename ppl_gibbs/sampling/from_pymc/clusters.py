@@ -1,14 +1,18 @@
 """The discrete latents' elements, or sites, in clusters: those that meet in a term are summed together."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytensor.tensor as pt
+from pymc.exceptions import NotConstantValueError
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor import TensorVariable
 
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.batches import inlined
-from ppl_gibbs.support.graphs import operation, rebuilt, shape_of
+from ppl_gibbs.support.graphs import operation, plain, rebuilt, shape_of
 
 from .dependence import joined_sites
 from .graph import ModelGraph
@@ -28,9 +32,15 @@ class Clusters:
             name: np.arange(start, end).reshape(graph.shapes[name])
             for name, start, end in zip(self.ranges, ends, ends[1:], strict=False)
         }
-        terms = inlined([term.astype("float64") for term in graph.log_terms.values()])
-        terms = rebuilt(terms, _elementwise_checks(terms, {graph.values[name] for name in self.ranges}))
-        labels, owners = joined_sites({graph.values[name]: own for name, own in self._sites.items()}, terms)
+        self.values = {name: plain(graph.values[name]).type(name) for name in self.ranges}
+        """What stands for each latent in the `terms`: an ordinary tensor, also for `pymc.dims`."""
+        stand_ins = {
+            graph.values[name]: graph.values[name].type.filter_variable(x) for name, x in self.values.items()
+        }
+        terms = inlined(rebuilt([term.astype("float64") for term in graph.log_terms.values()], stand_ins))
+        terms = rebuilt(terms, _fixed_shapes(terms))
+        terms = rebuilt(terms, _elementwise_checks(terms, set(self.values.values())))
+        labels, owners = joined_sites({self.values[name]: own for name, own in self._sites.items()}, terms)
         self.terms = dict(zip(graph.log_terms, terms, strict=True))
         self.of_terms = {name: own for name, own in zip(self.terms, owners, strict=True) if own is not None}
         """For the terms that depend on a site, the cluster of each element, or zero."""
@@ -59,6 +69,16 @@ class Clusters:
         return values, states[:, None] < self._totals[1:]
 
 
+def _fixed_shapes(terms: list[Variable]) -> dict[Variable, Variable]:
+    """Once vectorised, a computed length of one would no longer broadcast."""
+    shapes = {}
+    for node in toposort(terms):
+        if operation(node) == "Shape":
+            with suppress(NotConstantValueError):
+                shapes[node.outputs[0]] = pt.constant(np.array(shape_of(node.inputs[0]), "int64"))
+    return shapes
+
+
 def _elementwise_checks(terms: list[Variable], discrete: set[Variable]) -> dict[Variable, Variable]:
     """PyMC voids a whole term if any parameter is invalid, which would tie all its sites together."""
     checks = {}
@@ -74,11 +94,13 @@ def _elementwise_checks(terms: list[Variable], discrete: set[Variable]) -> dict[
                     is_list = inner.owner and operation(inner.owner) == "MakeVector"
                     conditions += inner.owner.inputs if is_list else [inner]
                     continue
-                condition = pt.as_tensor(condition)
-                axes = tuple(range(result.ndim, condition.ndim))
-                is_aligned = condition.ndim >= result.ndim and shape_of(condition)[: result.ndim] == shape_of(
-                    result
-                )
-                result = pt.switch(condition.all(axes if is_aligned else None), result, -np.inf)
+                result = pt.switch(_aligned(pt.as_tensor(condition), result), result, -np.inf)
             checks[node.outputs[0]] = result
     return checks
+
+
+def _aligned(condition: TensorVariable, result: Variable) -> Variable:
+    """By element of the result where its leading axes broadcast to that, and otherwise as a whole."""
+    rows = condition.all(tuple(range(result.ndim, condition.ndim)))
+    lengths = zip(shape_of(rows)[::-1], shape_of(result)[::-1], strict=False)
+    return rows if all(own in (1, other) for own, other in lengths) else rows.all()

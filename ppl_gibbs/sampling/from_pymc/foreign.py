@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 
 from ppl_gibbs.errors import ModelError
@@ -14,15 +14,19 @@ from ppl_gibbs.support.graphs import is_random, operation
 from ppl_gibbs.support.numpy_mode import interpreted
 
 
+def is_foreign(node: Apply) -> bool:
+    is_own = type(node.op).__module__.startswith(("pytensor", "pymc"))
+    return operation(node) == "FromFunctionOp" or not (is_own or is_random(node))
+
+
 def with_known_shapes(variables: Iterable[Variable]) -> dict[Variable, Variable]:
     """Replacements for foreign results whose shape only running them shows."""
     results = [
         result
         for node in toposort(list(variables))
-        if operation(node) == "FromFunctionOp"
-        or not type(node.op).__module__.startswith(("pytensor", "pymc"))
+        if is_foreign(node)
         for result in node.outputs
-        if not is_random(node) and None in getattr(result.type, "shape", ())
+        if None in getattr(result.type, "shape", ())
     ]
     if not results:
         return {}

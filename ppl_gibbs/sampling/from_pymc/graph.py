@@ -21,6 +21,7 @@ from ppl_gibbs.errors import ModelError
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.graphs import is_random, plain, rebuilt, shape_of, value_of
 
+from .equations import without_sensitivities
 from .foreign import with_known_shapes
 from .indices import indexes, require_indices_in_range
 from .log_scale import on_log_scale
@@ -106,7 +107,10 @@ class ModelGraph:
     @cached_property
     def values(self) -> dict[str, Variable]:
         """The unconstrained input that stands for each latent."""
-        return {name: self.unconstrain(name).type(name=name) for name in self.latents}
+        return {
+            name: self.unconstrain(name).type.clone(shape=shape)(name=name)
+            for name, shape in self.shapes.items()
+        }
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -186,7 +190,7 @@ def snapshot(model: pm.Model, roles: Mapping[str, str] | None = None) -> ModelGr
     graph = graph.substitute(_frozen([*model.basic_RVs, *model.potentials, *model.deterministics]))
     graph = _without_missing_responses(graph)
     _require_defined_evidence(graph)
-    for rewrite in (dense_products, with_known_shapes):
+    for rewrite in (dense_products, without_sensitivities, with_known_shapes):
         if replacements := rewrite(graph.variables):
             graph = graph.substitute(replacements)
     return graph

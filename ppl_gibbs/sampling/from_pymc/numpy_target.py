@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-from pymc.ode import DifferentialEquation
 from pytensor.graph.traversal import toposort
 
 from ppl_gibbs.errors import ModelError
@@ -12,6 +11,7 @@ from ppl_gibbs.support.batches import Batched
 from ppl_gibbs.support.sharing import Shared
 
 from ..target import Layout
+from .equations import States
 from .foreign import running_foreign_code
 from .graph import ModelGraph
 from .graph_target import GraphTarget, by_rows
@@ -34,9 +34,7 @@ class NumpyTarget(GraphTarget):
         # The cost of foreign code is unknown, and timing it would make reruns differ.
         nodes = toposort([term for _, term in self._terms])
         operations = [getattr(node.op, "core_op", node.op) for node in nodes]
-        self.seconds_a_value = (
-            2e-3 if any(isinstance(op, DifferentialEquation) for op in operations) else 5e-5
-        )
+        self.seconds_a_value = 5e-4 if any(isinstance(op, States) for op in operations) else 5e-5
         self._totals = Shared(partial(_explained, self.summation.totals(), self.layout))
 
     def totals(self, values: Array) -> Array:

@@ -25,7 +25,8 @@ def with_steps(graph: ModelGraph) -> ModelGraph:
     of_priors = graph.parents(x for name in graph.continuous for x in graph.latents[name].owner.inputs)
     together = found.in_the_largest * (is_dear or _are_switches(graph, found))
     for names in (together, of_priors & set(graph.discrete)):
-        if 0 < sum(found.ranges[name][0].size for name in names) <= MOST_STEPPED:
+        can_step = not any(getattr(graph.latents[name].owner.op, "ndim_supp", 1) for name in names)
+        if can_step and 0 < sum(found.ranges[name][0].size for name in names) <= MOST_STEPPED:
             steps = {name: Steps(*found.ranges[name]) for name in names}
             return with_steps(replace(graph, transforms=graph.transforms | steps))
     return graph

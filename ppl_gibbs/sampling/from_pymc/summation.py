@@ -45,7 +45,7 @@ class Summation:
 
     @cached_property
     def _by_state(self) -> dict[str, Variable]:
-        values = {self._graph.values[name]: states for name, states in self._states.items()}
+        values = {self._clusters.values[name]: states for name, states in self._states.items()}
         batches = {value: pt.constant(states.astype(value.dtype)) for value, states in values.items()}
         vectorised = vectorize_graph([self._terms[name] for name in self._owners], batches)
         terms = dict(zip(self._owners, vectorised, strict=True))
@@ -126,5 +126,5 @@ def _too_many(names: list[str]) -> ModelError:
         f"Too many elements of {' and '.join(map(repr, names))} act together. Up to {MOST_STEPPED} can be "
         f"sampled, and more can be summed out only if they have at most {MOST_STATES:,} states. In place "
         "of switches on weights, use a shrinkage prior such as pm.Laplace; in place of a label for each row, "
-        "a pm.Mixture likelihood."
+        "a pm.Mixture likelihood; in place of a chain of hidden states, the forward algorithm in a Potential."
     )

@@ -7,11 +7,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
 
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.support.arrays import Array
-from ppl_gibbs.support.batches import Batched
-from ppl_gibbs.support.graphs import value_of
+from ppl_gibbs.support.batches import Batched, inlined
+from ppl_gibbs.support.graphs import is_fixed, is_random, plain, value_of
 
 from .graph import ModelGraph
 from .scales import TRIALS_POSITION, family, parameters, untruncated
@@ -49,6 +50,11 @@ def _bounds(rv: Variable) -> tuple[Variable | float, Variable | float]:
     if (base := untruncated(rv)) is not rv:
         (low, high), (lower, upper) = _bounds(base), node.inputs[-2:]
         return pt.maximum(low, lower), pt.minimum(high, upper)
+    if hasattr(rv.type, "dims"):
+        # Lowering copies the graph, so a bound could no longer be traced to another latent.
+        lowered = [step for step in toposort(inlined([plain(rv)])) if is_random(step)]
+        bounds = _widest([_bounds(lowered[-1].outputs[-1] if lowered else plain(rv))])
+        return bounds if all(map(is_fixed, bounds)) else (-np.inf, np.inf)
     if kind == "bernoulli":
         return 0, 1
     if kind == "categorical":
@@ -59,6 +65,8 @@ def _bounds(rv: Variable) -> tuple[Variable | float, Variable | float]:
         return node.inputs[-1], node.inputs[-1]
     if kind in TRIALS_POSITION:
         return 0, parameters(rv)[TRIALS_POSITION[kind]]
+    if kind in ("multinomial", "dirichlet_multinomial"):
+        return 0, pt.expand_dims(parameters(rv)[0], -1)
     if type(node.op).__name__ in ("MixtureRV", "MarginalMixtureRV"):
         return _widest([_bounds(component) for component in node.inputs[2:]])
     return (0 if kind in ("poisson", "negative_binomial", "geometric") else -np.inf), np.inf

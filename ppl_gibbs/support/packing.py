@@ -23,6 +23,9 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type) and hasattr(obj, "make_node"):
             self.operations.add(obj)
+        # `wrap_py` pickles its function by name, which another process cannot find in a script or a notebook.
+        if type(obj).__name__ == "FromFunctionOp":
+            return object.__new__, (type(obj),), vars(obj)
         return super().reducer_override(obj)
 
 
