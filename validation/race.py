@@ -100,7 +100,9 @@ def score(case_file, estimator, seeds, settings):
     return {
         "runs": len(runs),
         "rmse": np.sqrt(np.mean(errors**2)),
+        "median error": np.median(np.abs(errors)),
         "seconds": np.median(seconds),
+        "slowest": seconds.max(),
         "calls": np.median(calls),
         "mse × s": np.mean(errors**2) * np.median(seconds),
     }

@@ -72,7 +72,7 @@ class _Tracer:
         sites = self._by_element(node) if len(node.outputs) == 1 else None
         if sites is None:
             sites = self._merged([self._joined(self.sites[x]) for x in node.inputs if x in self.sites])
-        if is_foreign(node):  # Only the next node may know the shape of its results.
+        if is_foreign(node) and not sites.ndim:  # Only the next node may know the shape of its results.
             return [np.broadcast_to(sites, [n or 1 for n in x.type.shape]) for x in node.outputs]
         return [np.broadcast_to(sites, shape_of(output)) for output in node.outputs]
 
