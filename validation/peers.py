@@ -216,7 +216,6 @@ def nautilus_by_hand(cube, seed):
     """Vectorised, with one network and large batches, which is several times as quick as its defaults.
 
     It draws until its error is about ours, and drops its exploration, as its authors advise against bias.
-    A run that stalls, as some do on a period search, gives the estimate that it has at the time limit.
     """
     import nautilus
 
@@ -224,5 +223,5 @@ def nautilus_by_hand(cube, seed):
     sampler = nautilus.Sampler(
         np.asarray, log_likelihood, size, n_live=1000, n_networks=1, n_batch=1000, vectorized=True, seed=seed
     )
-    sampler.run(n_eff=30_000, discard_exploration=True, timeout=120 if size < 10 else 400)
+    sampler.run(n_eff=30_000, discard_exploration=True)
     return sampler.log_z, sampler.n_like

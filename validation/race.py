@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -83,19 +84,22 @@ def in_this_process(case_file, estimator, seed, settings):
     print(json.dumps([estimate - case.log_evidence, time.perf_counter() - start, calls]))
 
 
-def score(case_file, estimator, seeds, settings):
+def score(case_file, estimator, seeds, settings, limit=None):
     # Parallel chains are several times slower if each also starts BLAS threads.
     is_parallel = estimator in [*USUAL, *NESTED]
     environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} if is_parallel else None
 
     def run(seed):
         command = [sys.executable, __file__, "--child", json.dumps([case_file, estimator, seed, settings])]
-        output = subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout
-        return json.loads(output.splitlines()[-1])
+        with suppress(subprocess.TimeoutExpired):
+            done = subprocess.run(command, capture_output=True, check=True, env=environment, timeout=limit)
+            return json.loads(done.stdout.splitlines()[-1])
 
     # A nested sampler's run keeps one core busy.
     with ThreadPoolExecutor(2 if estimator in NESTED else 1) as pool:
-        runs = list(pool.map(run, seeds))
+        runs = list(filter(None, pool.map(run, seeds)))
+    if not runs:
+        return {"runs": 0}
     errors, seconds, calls = np.transpose(runs)
     return {
         "runs": len(runs),
@@ -108,7 +112,7 @@ def score(case_file, estimator, seeds, settings):
     }
 
 
-def standings(case_file, entrants, runs, blackjax_settings):
+def standings(case_file, entrants, runs, blackjax_settings, limit):
     rows = {}
     for name in entrants:
         settings = {}
@@ -118,7 +122,7 @@ def standings(case_file, entrants, runs, blackjax_settings):
                 key=lambda s: score(case_file, "blackjax_smc", range(900, 903), s)["mse × s"],
             )
             print(f"{name} uses {settings}")
-        rows[name] = score(case_file, name, range(runs), settings)
+        rows[name] = score(case_file, name, range(runs), settings, limit)
     table = pd.DataFrame(rows).T
     if "ours" in rows:
         table["times ours"] = table["mse × s"] / table.at["ours", "mse × s"]
@@ -131,6 +135,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("races", nargs="*", help="the start of a race's name; by default all")
     parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--limit", type=float, default=400, help="seconds after which a run is left out")
     parser.add_argument("--entrants", nargs="+", choices=everyone, default=everyone)
     parser.add_argument(
         "--cases",
@@ -153,7 +158,7 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             case_file = Path(folder, "case.pickle")
             case_file.write_bytes(pack(build(race, options.cases)))
-            table = standings(str(case_file), entrants, options.runs, blackjax_settings)
+            table = standings(str(case_file), entrants, options.runs, blackjax_settings, options.limit)
         print(table.to_string(float_format="{:.3g}".format), flush=True)
 
 
