@@ -11,11 +11,12 @@ import many_modes
 import pandas as pd
 import zoo
 from generated_any_kind import ANY_KIND
+from generated_any_kind_further import ANY_KIND_FURTHER
 
 import ppl_gibbs as pg
 from ppl_gibbs.jobs.runner import Job
 
-FAMILIES = generated.FOR_WORK | generated.HELD_OUT | ANY_KIND | generated.ANY_KIND_HELD_OUT
+FAMILIES = generated.FOR_WORK | generated.HELD_OUT | ANY_KIND | ANY_KIND_FURTHER | generated.ANY_KIND_HELD_OUT
 EXAMPLES = {
     "one_planet": many_modes.one_planet,
     "period_search": many_modes.period_search,
@@ -31,7 +32,7 @@ SETS = {
     "zoo": zoo.ALL,
     "development": generated.FOR_WORK,
     "held-out": generated.HELD_OUT,
-    "any-kind": ANY_KIND,
+    "any-kind": ANY_KIND | ANY_KIND_FURTHER,
     "any-kind-held-out": generated.ANY_KIND_HELD_OUT,
 }
 

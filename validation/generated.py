@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 import zoo
 from generated_any_kind_held_out import ANY_KIND_HELD_OUT
 from generated_applied import APPLIED
+from generated_assorted import ASSORTED
 from generated_everyday import EVERYDAY
 from generated_field import FIELD
 from generated_further import FURTHER
@@ -238,7 +239,7 @@ def latent_gp(rng, size):
     return Draft(f"{size} points, {kernel}, {priors}; {response}", declare, log_evidence)
 
 
-FOR_WORK = DEVELOPMENT | FURTHER | VARIED | EVERYDAY | APPLIED | FIELD
+FOR_WORK = DEVELOPMENT | FURTHER | VARIED | EVERYDAY | APPLIED | FIELD | ASSORTED
 
 
 def main():

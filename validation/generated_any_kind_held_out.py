@@ -1,6 +1,4 @@
-"""Held-out families with discrete latents, many peaks or no gradients. Each has one spelling."""
-
-import itertools
+"""Held-out families with discrete latents, many peaks, no gradients or sparse weights."""
 
 import generated_truths as truths
 import numpy as np
@@ -15,121 +13,125 @@ ANY_KIND_HELD_OUT = {}
 
 
 @family(ANY_KIND_HELD_OUT, "labels")
-def outliers(rng, size):
-    """Each reading is either sound or five times as noisy."""
-    rows = int(np.clip(size, 8, 400))
-    y = rng.normal(rng.normal(), np.where(rng.random(rows) < rng.uniform(0, 0.3), 5, 1))
+def guessers(rng, size):
+    """Each pupil either guesses or knows the subject."""
+    pupils, questions = int(np.clip(size, 8, 400)), pick(rng, 5, 12, 40)
+    right = rng.binomial(questions, np.where(rng.random(pupils) < rng.random(), 0.25, rng.uniform(0.3, 0.9)))
 
     def declare(_):
-        is_wild = pm.Bernoulli("is_wild", pm.Beta("share", 1, 4), shape=rows)
-        pm.Normal("y", pm.Normal("mean", 0, 3), pt.switch(is_wild, 5, 1), observed=y)
+        guesses = pm.Bernoulli("guesses", pm.Uniform("share"), shape=pupils)
+        pm.Binomial("y", questions, pt.switch(guesses, 0.25, pm.Uniform("skill")), observed=right)
 
     def log_evidence(fineness):
-        def log_joint(mean, log_odds):
-            wild, sound = special.log_expit(log_odds), special.log_expit(-log_odds)
-            parts = (
-                chance[..., None] + truths.log_normal(y - mean[..., None], sd)
-                for chance, sd in [(wild, 5), (sound, 1)]
-            )
-            return (
-                np.logaddexp(*parts).sum(axis=-1) + truths.log_normal(mean, 3) + np.log(4) + wild + 4 * sound
-            )
+        grid = (np.arange(count := 1000 * fineness) + 0.5) / count
+        scores, counts = np.unique(right, return_counts=True)
+        guessed, known = (stats.binom.pmf(scores, questions, p) for p in (0.25, grid[:, None]))
+        heights = [np.log(share * guessed + (1 - share) * known) @ counts for share in grid]
+        return special.logsumexp(heights) - 2 * np.log(count)
 
-        return truths.log_integral(log_joint, 2, fineness)
-
-    return Draft(f"{rows} readings", declare, log_evidence)
+    return Draft(f"{pupils} pupils, {questions} questions", declare, log_evidence)
 
 
 @family(ANY_KIND_HELD_OUT, "discrete")
-def reporting_delay(rng, size):
-    """A series follows another after a whole number of steps."""
-    rows, longest, gain = int(np.clip(size, 15, 500)), pick(rng, 10, 40, 150), pick(rng, 0, 0.3, 1)
-    source = rng.normal(size=rows + longest)
-    delayed = source[longest + np.arange(rows) - np.arange(longest + 1)[:, None]]
-    y = rng.normal(gain * delayed[rng.integers(longest + 1)])
+def broken_stick(rng, size):
+    """A slope starts at an unknown row."""
+    rows, slope = int(np.clip(size, 15, 300)), pick(rng, 0, 2, 8)
+    ramps = np.maximum(np.arange(rows) - np.arange(rows)[:, None], 0) / rows
+    y = rng.normal(slope * ramps[rng.integers(rows)])
 
     def declare(_):
-        shifted = pt.constant(source)[longest + np.arange(rows) - pm.DiscreteUniform("delay", 0, longest)]
-        pm.Normal("y", pm.Normal("gain") * shifted, NOISE.declare("noise"), observed=y)
+        ramp = pt.maximum(np.arange(rows) - pm.DiscreteUniform("start", 0, rows - 1), 0) / rows
+        pm.Normal("y", pm.Normal("slope", 0, 5) * ramp, NOISE.declare("noise"), observed=y)
 
     def log_evidence(fineness):
-        return over_designs(delayed[..., None], -np.log(longest + 1), y, 1, fineness)
+        return over_designs(ramps[..., None], -np.log(rows), y, 5, fineness)
 
-    return Draft(f"{rows} rows, up to {longest} steps, gain {gain}", declare, log_evidence)
-
-
-@family(ANY_KIND_HELD_OUT, "switches")
-def factorial_effects(rng, size):
-    """Each factor's block of contrasts is in or out."""
-    factors, levels, rows = int(rng.integers(1, 8)), pick(rng, 2, 3), int(np.clip(size, 25, 300))
-    x = (np.eye(levels)[rng.integers(levels, size=(rows, factors))] - 1 / levels).reshape(rows, -1)
-    block = np.repeat(np.arange(factors), levels)
-    y = rng.normal(x @ (rng.normal(0, 0.8, len(block)) * (rng.random(factors) < 0.5)[block]))
-
-    def declare(_):
-        weights = pm.Bernoulli("matters", 0.5, shape=factors)[block] * pm.Normal("w", shape=len(block))
-        pm.Normal("y", x @ weights, NOISE.declare("noise"), observed=y)
-
-    def log_evidence(fineness):
-        states = np.array(list(itertools.product([0, 1], repeat=factors)))
-        return over_designs(x * states[:, None, block], -factors * np.log(2), y, 1, fineness)
-
-    return Draft(f"{factors} factors of {levels} levels, {rows} rows", declare, log_evidence)
+    return Draft(f"{rows} rows, slope {slope}", declare, log_evidence)
 
 
 @family(ANY_KIND_HELD_OUT, "continuous")
-def chirp(rng, size):
-    """A wave whose frequency rises from zero at an unknown rate."""
-    t = np.sort(rng.random(int(np.clip(size, 30, 150))))
-    steepest, amplitude = pick(rng, 100, 400, 1500), pick(rng, 0, 0.7, 2)
-    y = rng.normal(amplitude * np.sin(rng.uniform(0, steepest) * t**2 + 1))
+def echo(rng, size):
+    """A short pulse of ringing comes back at an unknown time."""
+    t, width = np.linspace(0, 1, int(np.clip(size, 80, 200))), log_uniform(rng, 0.01, 0.05)
+
+    def pulse(delay, library=np):
+        return library.cos(4 * (t - delay) / width) * library.exp(-(((t - delay) / width) ** 2) / 2)
+
+    y = rng.normal((height := pick(rng, 0, 2, 6)) * pulse(rng.random()))
 
     def declare(_):
-        angle, a = pm.Uniform("rate", 0, steepest) * t**2, pm.Normal("a", 0, 2, shape=2)
-        pm.Normal("y", a[0] * pt.sin(angle) + a[1] * pt.cos(angle), NOISE.declare("noise"), observed=y)
-
-    def log_evidence(fineness):
-        count = 12 * fineness * steepest
-        rates = np.array_split((np.arange(count) + 0.5) * steepest / count, 1 + count // 1000)
-        waves = (np.stack([f(part[:, None] * t**2) for f in (np.sin, np.cos)], axis=-1) for part in rates)
-        return special.logsumexp([over_designs(part, -np.log(count), y, 2, fineness) for part in waves])
-
-    return Draft(f"{len(t)} times, rates to {steepest}, amplitude {amplitude}", declare, log_evidence)
-
-
-@family(ANY_KIND_HELD_OUT, "NumPy")
-def foreign_saturation(rng, size):
-    """A dose-response curve that only NumPy can compute."""
-    dose, half = rng.lognormal(0, 1.5, int(np.clip(size, 8, 200))), log_uniform(rng, 0.1, 10)
-    y = rng.normal(rng.normal(0, 4) * dose / (half + dose), log_uniform(rng, 0.3, 1.5))
-
-    def declare(_):
-        curve = wrap_py(itypes=[pt.dscalar] * 2, otypes=[pt.dvector])(lambda top, k: top * dose / (k + dose))
-        mean = curve(pm.Normal("top", 0, 4), pm.LogNormal("half", 0, 1.5))
+        mean = pm.Normal("height", 0, 4) * pulse(pm.Uniform("delay"), pt)
         pm.Normal("y", mean, NOISE.declare("noise"), observed=y)
 
     def log_evidence(fineness):
-        logs, step = np.linspace(-9, 9, 1200 * fineness, retstep=True)
-        designs = (dose / (np.exp(logs)[:, None] + dose))[..., None]
-        return over_designs(designs, truths.log_normal(logs, 1.5) + np.log(step), y, 4, fineness)
+        delays = (np.arange(count := 8000 * fineness) + 0.5) / count
+        return over_designs(pulse(delays[:, None])[..., None], -np.log(count), y, 4, fineness)
 
-    return Draft(f"{len(dose)} doses, half at {half}", declare, log_evidence)
+    return Draft(f"{len(t)} times, width {width}, height {height}", declare, log_evidence)
+
+
+@family(ANY_KIND_HELD_OUT, "NumPy")
+def foreign_diffusion(rng, size):
+    """A concentration profile that only SciPy can compute."""
+    depth, reach = rng.exponential(1, int(np.clip(size, 8, 200))), log_uniform(rng, 0.3, 3)
+    y = rng.normal(rng.normal(0, 4) * special.erfc(depth / reach), log_uniform(rng, 0.3, 1.5))
+
+    def declare(_):
+        profile = wrap_py(itypes=[pt.dscalar], otypes=[pt.dvector])(lambda k: special.erfc(depth / k))
+        mean = pm.Normal("surface", 0, 4) * profile(pm.LogNormal("reach"))
+        pm.Normal("y", mean, NOISE.declare("noise"), observed=y)
+
+    def log_evidence(fineness):
+        logs, step = np.linspace(-6, 6, 1000 * fineness, retstep=True)
+        designs = special.erfc(depth / np.exp(logs)[:, None])[..., None]
+        return over_designs(designs, truths.log_normal(logs, 1) + np.log(step), y, 4, fineness)
+
+    return Draft(f"{len(depth)} depths, reach {reach}", declare, log_evidence)
 
 
 @family(ANY_KIND_HELD_OUT, "mixture")
-def coin_bags(rng, _):
-    """Coins of a few kinds, so few that every allocation can be listed."""
-    (count, coins), tosses = pick(rng, (3, 10), (4, 8), (5, 7)), pick(rng, 20, 100, 400)
-    heads = rng.binomial(tosses, rng.choice(rng.random(count), coins))
+def rival_fixes(rng, _):
+    """One of a few position fixes is right, and their errors differ by up to a thousand times."""
+    dimensions, count = pick(rng, 2, 3, 6, 12), int(rng.integers(2, 6))
+    errors = np.array([log_uniform(rng, 0.001, 1) for _ in range(count)])
+    fixes = rng.normal(size=(count, dimensions))
 
     def declare(_):
-        kinds = pm.Binomial.dist(tosses, pm.Beta("bias", 1, 1, shape=count))
-        pm.Mixture("y", np.full(count, 1 / count), kinds, observed=heads)
+        position = pm.Normal("position", shape=dimensions)
+        parts = pm.MvNormal.dist(position - fixes, errors[:, None, None] ** 2 * np.eye(dimensions))
+        pm.Mixture("y", np.full(count, 1 / count), parts, observed=np.zeros(dimensions))
 
     def log_evidence(_):
-        member = np.array(list(itertools.product(range(count), repeat=coins)))[..., None] == np.arange(count)
-        each = special.betaln(heads @ member + 1, (tosses - heads) @ member + 1).sum(axis=1)
-        ways = stats.binom.logpmf(heads, tosses, 0.5) + tosses * np.log(2)
-        return special.logsumexp(each) + ways.sum() - coins * np.log(count)
+        return special.logsumexp(truths.log_normal(fixes, np.hypot(1, errors)[:, None]).sum(1)) - np.log(
+            count
+        )
 
-    return Draft(f"{count} kinds, {coins} coins, {tosses} tosses", declare, log_evidence)
+    return Draft(f"{dimensions} dimensions, errors {errors}", declare, log_evidence)
+
+
+@family(ANY_KIND_HELD_OUT, "horseshoe")
+def aliased_signals(rng, size):
+    """A few large weights, in pairs whose features are proportional. The design is dense."""
+    rows, ratio = int(np.clip(size, 32, 60)), pick(rng, 1, 0.3)
+    rotation = stats.ortho_group.rvs(rows, random_state=rng)
+    unrotated = rng.normal(size=rows) + rng.normal(0, 6, rows) * (np.arange(rows) < pick(rng, 0, 2, 5))
+
+    def declare(_):
+        scales = pm.HalfCauchy("tau", 0.1) * pm.HalfCauchy("local", 1, shape=2 * rows)
+        features = np.hstack([rotation, ratio * rotation])
+        pm.Normal("y", features @ pm.Normal("w", 0, scales), 1, observed=rotation @ unrotated)
+
+    def log_evidence(fineness):
+        logs, step = np.linspace(-16, 16, 80 * fineness, retstep=True)
+        masses, squares = step / np.pi / np.cosh(logs), np.exp(2 * logs)
+        sums = squares[:, None] + ratio**2 * squares
+        taus, step = np.linspace(-12, 6, 120 * fineness, retstep=True)
+        heights = [
+            np.log(
+                stats.norm.pdf(unrotated[:, None, None], 0, np.sqrt(1 + tau**2 * sums)) @ masses @ masses
+            ).sum()
+            for tau in 0.1 * np.exp(taus)
+        ]
+        return special.logsumexp(heights, b=step / np.pi / np.cosh(taus))
+
+    return Draft(f"{rows} rows, ratio {ratio}", declare, log_evidence)

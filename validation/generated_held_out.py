@@ -3,108 +3,98 @@
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from generated_parts import Response, effects, family, grouped, linear_gaussian, log_uniform, persisting, pick
+from generated_parts import Response, effects, family, grouped, linear_gaussian, persisting, pick
 from scipy import special
 
 HELD_OUT = {}
 
 
 @family(HELD_OUT, "centred", "non-centred", "indexed")
-def plant_cover(rng, size):
-    """The share of each quadrat that is covered, by site."""
-    precision = pick(rng, 6, 15, 40)
-
-    def shapes(eta):
-        return precision * special.expit(eta), precision * special.expit(-eta)
-
-    def log_density(y, eta):
-        a, b = shapes(eta)
-        return (a - 1) * np.log(y) + (b - 1) * np.log1p(-y) - special.betaln(a, b)
-
+def wind_speeds(rng, size):
+    """Each mast has its own scale."""
+    shape = pick(rng, 1.3, 2, 3)
     response = Response(
-        f"beta, precision {precision}",
-        lambda eta: np.clip(rng.beta(*shapes(eta)), 1e-4, 1 - 1e-4),
-        lambda eta, y: pm.Beta("y", mu=pt.sigmoid(eta), nu=precision, observed=y),
-        log_density=log_density,
-        information=lambda y: np.full(len(y), 1 + precision / 4),
+        f"Weibull, shape {shape}",
+        lambda eta: np.exp(eta) * rng.weibull(shape, len(eta)),
+        lambda eta, y: pm.Weibull("y", shape, pt.exp(eta), observed=y),
+        log_density=lambda y, eta: np.log(shape / y) + (z := shape * (np.log(y) - eta)) - np.exp(z),
+        information=lambda y: np.full(len(y), 2.0 * shape**2),
     )
-    return grouped(rng, size, response, rng.uniform(-1, 1))
+    return grouped(rng, size, response, rng.uniform(0, 1.5))
 
 
 @family(HELD_OUT, "centred", "non-centred", "indexed")
-def reaction_times(rng, size):
-    """Each person has their own drift towards a threshold."""
-    threshold = pick(rng, 1.5, 2.5)
+def pooled_tests(rng, size):
+    """How many of a district's pools are positive, under a complementary log-log link."""
+    pools = pick(rng, 3, 8, 20)
     response = Response(
-        f"Wald, threshold {threshold}",
-        lambda eta: rng.wald(threshold * np.exp(-eta), threshold**2),
-        lambda eta, y: pm.Wald("y", mu=threshold * pt.exp(-eta), lam=threshold**2, observed=y),
+        f"{pools} pools",
+        lambda eta: rng.binomial(pools, -np.expm1(-np.exp(eta))),
+        lambda eta, y: pm.Binomial("y", pools, -pt.expm1(-pt.exp(eta)), observed=y),
         log_density=lambda y, eta: (
-            np.log(threshold) - np.log(2 * np.pi * y**3) / 2 - (threshold - np.exp(eta) * y) ** 2 / (2 * y)
+            np.log(special.comb(pools, y))
+            + special.xlogy(y, -np.expm1(-np.exp(eta)))
+            - (pools - y) * np.exp(eta)
         ),
-        information=lambda y: 2 * threshold**2 / y + 1,
+        information=lambda y: np.full(len(y), float(pools)),
     )
-    return grouped(rng, size, response, rng.uniform(-0.5, 0.5))
+    return grouped(rng, size, response, rng.uniform(-1.5, -0.5))
 
 
 @family(HELD_OUT, "centred", "non-centred")
-def noisy_sensor(rng, size):
-    """A persistent level, read with logistic noise."""
-    scale = log_uniform(rng, 0.15, 1)
+def trade_durations(rng, size):
+    """The time between trades follows a persistent mean."""
+    shape = pick(rng, 1, 2, 5)
     response = Response(
-        f"logistic noise, scale {scale}",
-        lambda eta: rng.logistic(eta, scale),
-        lambda eta, y: pm.Logistic("y", eta, scale, observed=y),
+        f"gamma, shape {shape}",
+        lambda eta: rng.gamma(shape, np.exp(eta) / shape),
+        lambda eta, y: pm.Gamma("y", shape, shape * pt.exp(-eta), observed=y),
         log_density=lambda y, eta: (
-            special.log_expit((y - eta) / scale) + special.log_expit((eta - y) / scale) - np.log(scale)
+            shape * (np.log(shape * y) - eta - y * np.exp(-eta)) - np.log(y) - special.gammaln(shape)
         ),
-        information=lambda y: np.full(len(y), scale**-2),
+        information=lambda y: np.full(len(y), 2.0 * shape),
     )
     return persisting(rng, min(size, 300), response)
 
 
-@family(HELD_OUT, "centred", "non-centred", "indexed")
-def league(rng, size):
-    """The margin of a match is the difference between two teams' strengths."""
-    teams = min(size, 300)
-    matches = round(teams * rng.uniform(1.5, 6))
-    home = rng.integers(teams, size=matches)
-    sides = np.stack([home, (home + rng.integers(1, teams, matches)) % teams])
+@family(HELD_OUT, "centred", "non-centred")
+def travel_times(rng, size):
+    """A trip's time adds up the delays on a stretch of road."""
+    links = min(size, 200)
+    first = rng.integers(links, size=(round(links * rng.uniform(1.2, 4)), 1))
+    is_used = (first <= np.arange(links)) & (np.arange(links) < first + rng.geometric(0.25, first.shape))
+    routes = is_used.astype(float)
 
     def signal(sd, spelling):
-        strengths = effects("strength", 0, sd, teams, sides, spelling)
-        return strengths[0] - strengths[1]
+        return routes @ effects("delay", 0, sd, links, ..., spelling)
+
+    return linear_gaussian(rng, f"{links} links, {len(routes)} trips", routes, signal)
+
+
+@family(HELD_OUT, "centred", "non-centred", "indexed")
+def diallel(rng, size):
+    """A cross takes half of each parent's value."""
+    lines = min(size, 300)
+    parents = rng.integers(lines, size=(2, round(lines * rng.uniform(1.5, 5))))
+
+    def signal(sd, spelling):
+        return effects("line", 0, sd, lines, parents, spelling).mean(axis=0)
 
     return linear_gaussian(
-        rng, f"{teams} teams, {matches} matches", np.subtract(*np.eye(teams)[sides]), signal
+        rng, f"{lines} lines, {parents.shape[1]} crosses", np.eye(lines)[parents].mean(0), signal
     )
 
 
 @family(HELD_OUT, "centred", "non-centred")
-def deblurring(rng, size):
-    """A rough source, seen through a blur."""
-    cells, width = min(size, 200), log_uniform(rng, 0.5, 4)
-    places = rng.uniform(0, cells, round(cells * rng.uniform(1.2, 3)))
-    blur = np.exp(-(((places[:, None] - np.arange(cells)) / width) ** 2) / 2) / np.sqrt(width)
+def adstock(rng, size):
+    """Each week's campaign goes on acting, and fades."""
+    weeks, retention = min(size, 250), pick(rng, 0.3, 0.6, 0.9)
+    lags = rng.uniform(0, weeks, (round(weeks * rng.uniform(1.2, 3)), 1)) - np.arange(weeks)
+    carried = (lags >= 0) * retention ** np.abs(lags)
 
     def signal(sd, spelling):
-        return blur @ effects("source", 0, sd, cells, ..., spelling)
+        return pt.dot(effects("campaign", 0, sd, weeks, ..., spelling), carried.T)
 
-    return linear_gaussian(rng, f"{cells} cells, {len(places)} readings, blur {width}", blur, signal)
-
-
-@family(HELD_OUT, "centred", "non-centred")
-def phylogeny(rng, size):
-    """A trait changes along each branch of a tree, and is measured at some of its nodes."""
-    nodes = min(size, 300)
-    paths = np.diag(np.sqrt(rng.exponential(0.3, nodes)))
-    for node in range(1, nodes):
-        paths[node] += paths[rng.integers(node)]
-    measured = rng.integers(nodes, size=round(nodes * rng.uniform(1.2, 3)))
-
-    def signal(sd, spelling):
-        if spelling == "centred":
-            return pm.MvNormal("trait", np.zeros(nodes), chol=sd * paths)[measured]
-        return sd * (paths[measured] @ pm.Normal("z", shape=nodes))
-
-    return linear_gaussian(rng, f"{nodes} nodes, {len(measured)} rows", paths[measured], signal)
+    return linear_gaussian(
+        rng, f"{weeks} weeks, {len(lags)} readings, retention {retention}", carried, signal
+    )

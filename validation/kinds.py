@@ -21,7 +21,7 @@ REFERENCES = {
     "hsgp_mean_and_spread": (-42.363, 0.010, "the mean in closed form, nested importance sampling"),
     "poisson_gp": (-207.248, 0.009, "importance sampling of the kernel, Laplace draws of the function"),
     "three_variance_components": (-23.357, 0.003, "closed form given the scales, importance sampling"),
-    "horseshoe_logistic": (-59.60, 0.07, "adaptive importance sampling, two seeds; 250 effective draws"),
+    "horseshoe_logistic": (-58.377, 0.065, "importance sampling at small scales, and their share of a chain"),
 }
 """Measured at the default sizes, with every prior normalised: (log evidence, standard error, method)."""
 

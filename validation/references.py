@@ -8,6 +8,7 @@ import argparse
 import math
 import time
 
+import horseshoe_chain
 import kinds
 import numpy as np
 from scipy import linalg, optimize, sparse, special, stats
@@ -341,14 +342,28 @@ def three_variance_components(rng, treatments=5, airports=8):
 
 
 @measure
-def horseshoe_logistic(rng, n=100, p=1500, batches=800):
+def horseshoe_logistic(rng):
+    """The mass where the global scale is small, over that region's share of a long Markov chain.
+
+    Importance sampling alone misses two thirds of the mass, where many weights are large at once.
+    """
+    x, y, global_scale = kinds.sparse_data()
+    log_part, se, effective = _small_horseshoe(rng, x, y, global_scale)
+    share, share_se = horseshoe_chain.share_below(_SMALL_LOG_SCALE, x, y, global_scale, rng)
+    return log_part - np.log(share), np.hypot(se, share_se / share), effective
+
+
+_SMALL_LOG_SCALE = -7.5
+
+
+def _small_horseshoe(rng, x, y, global_scale, batches=250):
     """Most weights come from their prior. The likeliest come from a mixture of it and a fitted slab."""
-    x, y, global_scale = kinds.sparse_data(n, p)
+    n, p = x.shape
     score = x.T @ (y - y.mean())
     order = np.argsort(-np.abs(score))
     signed, top = x[:, order] * (2 * y - 1)[:, None], min(p, 8)
     chance, centre, width = np.full(top, 0.3), 6 * score[order[:top]] / n, np.full(top, 0.7)
-    mean, covariance = np.array([np.log(3 * global_scale), 1.5, 0]), np.diag([1.5, 0.7, 0.2])
+    mean, covariance = np.array([_SMALL_LOG_SCALE - 0.5, 1.5, 0]), np.diag([1.5, 0.7, 0.2])
 
     def batch(count=2000):
         proposal = stats.multivariate_t(mean, covariance, df=6, seed=rng)
@@ -371,6 +386,7 @@ def horseshoe_logistic(rng, n=100, p=1500, batches=800):
             + log_normal(intercept, 0, 2)
         )
         logs += (prior - mixture).sum(axis=1) + hyper[:, 0] - proposal.logpdf(shared)
+        logs[log_tau[:, 0] > _SMALL_LOG_SCALE] = -np.inf
         return logs, shared, lead.copy(), np.exp(slab - mixture)
 
     for _ in range(5):

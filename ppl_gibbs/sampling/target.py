@@ -45,6 +45,39 @@ class Layout:
         return np.concatenate([np.arange(0), *parts])
 
 
+@dataclass(frozen=True)
+class WideRegression:
+    """A density in which the `local` latents reach the data only as `features @ weights`.
+
+    Each weight depends on its own element of each local latent, and on the `scales` among the `shared` ones.
+    """
+
+    features: Array
+    local: tuple[int, ...]
+    shared: tuple[int, ...]
+    scales: tuple[int, ...]
+    site: Callable[..., Sequence[Any]]
+    """From the shared latents, one element of each local one, its index and the first data, to those
+    elements' log prior, the weight, and each element's location and scale."""
+    rest: Callable[..., Sequence[Any]]
+    """From the shared latents, the product and the second data, to their log prior, the log likelihood and
+    the log prior of the scales alone."""
+    data: tuple[Sequence[Array], Sequence[Array]]
+    draw_given: Callable[[Array, np.random.Generator], Array]
+    """From rows of the scales' values, to flat values with the rest drawn from the prior."""
+
+
+@dataclass(frozen=True)
+class Components:
+    """Of a density that is written as the sum of a few."""
+
+    log_density: Callable[[Any, Any], Any]
+    """From flat values and the index of one."""
+    count: int
+    latents: tuple[int, ...]
+    """Those in which they differ."""
+
+
 class Target(Protocol):
     """A density to integrate. A subclass needs only `layout`, `log_terms` and `draw_prior`."""
 
@@ -89,6 +122,12 @@ class Target(Protocol):
 
     def draw_prior(self, count: int, rng: np.random.Generator) -> Array:
         """Flat values, a row each, before any constraint; NaN if they cannot be drawn."""
+
+    def as_wide_regression(self) -> WideRegression | None:
+        return None
+
+    def components(self) -> Components | None:
+        return None
 
     def terms_at_fault(self, values: Array, is_faulty: Callable[[Array], Array]) -> list[str]:
         """For messages: the parts of the density that are faulty at all of these values."""

@@ -65,6 +65,12 @@ SEEDS = {
     "league": [2],
     "deblurring": [37],
     "phylogeny": [4],
+    "wind_speeds": [6],
+    "pooled_tests": [6],
+    "trade_durations": [1],
+    "travel_times": [86],
+    "diallel": [73],
+    "adstock": [3],
 }
 """Their priors keep the scales from zero, as importance sampling cannot cover a deep funnel."""
 

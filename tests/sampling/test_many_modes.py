@@ -58,6 +58,45 @@ def test_a_spike_beside_a_wide_mode_is_found(centres):
     assert_right(pg.evidence(case.model, **case.options), case.log_evidence)
 
 
+@pytest.mark.parametrize("spelling", ["potential", "mixture", "label"])
+def test_a_spike_that_is_written_as_a_component_is_found_anywhere(spelling):
+    shares, widths = np.array([0.3, 0.4, 0.3]), np.array([0.5, 0.01, 0.8])
+    centres = np.random.default_rng(0).choice([-1.0, 1.0], (3, 10))
+    with pm.Model() as model:
+        t = pm.Normal("t", shape=10)
+        parts = [
+            pm.MvNormal.dist(t - centre, width**2 * np.eye(10))
+            for centre, width in zip(centres, widths, strict=True)
+        ]
+        if spelling == "potential":
+            logs = [
+                np.log(share) + pm.logp(part, np.zeros(10)) for share, part in zip(shares, parts, strict=True)
+            ]
+            pm.Potential("y", pt.logaddexp(pt.logaddexp(*logs[:2]), logs[2]))
+        elif spelling == "mixture":
+            pm.Mixture("y", shares, parts, observed=np.zeros(10))
+        else:
+            label = pm.Categorical("label", shares)
+            pm.Normal("y", t - pt.constant(centres)[label], pt.constant(widths)[label], observed=np.zeros(10))
+    result = pg.evidence(model, potentials={"y": "likelihood"} if spelling == "potential" else None)
+    assert_right(result, np.log(shares @ stats.norm.pdf(1, 0, np.hypot(1, widths)) ** 10))
+
+
+@pytest.mark.parametrize("size", [2, 30], ids=["among the scales", "among the latents"])
+def test_a_spike_in_a_hierarchical_model_is_found(size):
+    widths, y = np.array([0.01, 0.5]), np.random.default_rng(0).normal(size=40)
+    centres = np.random.default_rng(1).choice([-1.0, 1.0], (2, size))
+    masses = size * stats.norm.logpdf(1, 0, np.hypot(1, widths))
+    with pm.Model() as model:
+        t = pm.Normal("t", shape=size)
+        parts = pm.logp(pm.Normal.dist(centres, widths[:, None]), t).sum(axis=1)
+        pm.Potential("two", pt.logsumexp(parts - masses - np.log(2)))
+        pm.Normal("y", pm.Normal("effect", 0, pm.HalfNormal("sd"), shape=len(y)), 1, observed=y)
+    sd = np.linspace(0, 7, 2000)
+    heights = stats.halfnorm.pdf(sd) * stats.norm.pdf(y[:, None], 0, np.hypot(1, sd)).prod(axis=0)
+    assert_right(pg.evidence(model, potentials={"two": "likelihood"}), np.log(np.trapezoid(heights, sd)))
+
+
 def test_exchangeable_components_are_counted_and_come_back_in_every_order():
     case = many_modes.separated_clusters(5, 30)
     result = pg.evidence(case.model)

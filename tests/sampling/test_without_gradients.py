@@ -62,6 +62,14 @@ def test_a_solution_is_nan_once_the_solver_fails():
     assert np.isnan(explosive)
 
 
+def test_an_equation_that_explodes_over_the_whole_prior_is_named():
+    equation = pm.ode.DifferentialEquation(lambda y, _, rate: rate * y**2, [1.0], n_states=1, n_theta=1)
+    with pm.Model() as model:
+        pm.Normal("y", equation(y0=[1.0], theta=[pm.Uniform("rate", 2, 3)]), 1, observed=[[1.0]])
+    with pytest.raises(pg.ModelError, match="'y'"):
+        pg.evidence(model)
+
+
 def test_a_wrapped_local_function_can_travel():
     operation = unpack(pack(black_box(lambda t: 2 * t)))
     assert value_of(operation(pt.constant(np.array([1.5])))) == [3]

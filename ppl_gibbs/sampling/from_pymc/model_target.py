@@ -8,9 +8,14 @@ from typing import Any
 
 import jax
 import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
 
 from ppl_gibbs.errors import ModelError
+from ppl_gibbs.support.graphs import rebuilt, shape_of
 
+from ..target import Components, WideRegression
+from .components import components
 from .graph import ModelGraph
 from .graph_target import GraphTarget
 from .hierarchy import find_hierarchy
@@ -19,6 +24,7 @@ from .numpy_target import NumpyTarget
 from .sums import global_sums
 from .to_jax import program
 from .transforms import Accumulated
+from .wide import wide_regression
 
 _JAX_FAILURES = (NotImplementedError, TypeError, IndexError, ValueError)
 
@@ -50,6 +56,24 @@ class ModelTarget(GraphTarget):
             partial(_grouped, self._program.function(self._sums), self._counts)
             if self._sums
             else self.log_terms
+        )
+
+    def as_wide_regression(self) -> WideRegression | None:
+        return wide_regression(self.graph)
+
+    def components(self) -> Components | None:
+        _, constraint, likelihood = self.summation.groups
+        if not (sums := components([term for _, term in constraint + likelihood])):
+            return None
+        choice, inputs = pt.lscalar(), self.summation.inputs
+        chosen = {x: parts[choice % shape_of(parts)[0]].reshape(shape_of(x)) for x, parts in sums.items()}
+        total = pt.add(*(term.sum() for term in rebuilt([term for _, term in self._terms], chosen)))
+        lifted, sources = program([*inputs, choice], [total]), set(ancestors(sums))
+        function = lifted.function()
+        return Components(
+            lambda values, index: function(*self.layout.split(values), index, *lifted.data)[0],
+            max(shape_of(parts)[0] for parts in sums.values()),
+            tuple(latent for latent, value in enumerate(inputs) if value in sources),
         )
 
     def obstacle(self) -> str | None:

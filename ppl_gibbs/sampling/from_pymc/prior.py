@@ -16,6 +16,7 @@ from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.batches import Batched, inlined
 from ppl_gibbs.support.graphs import plain, rebuilt
 
+from ..target import Layout
 from .graph import ModelGraph
 from .log_scale import on_log_scale
 from .scales import family, untruncated
@@ -62,6 +63,24 @@ def prior_sampler(graph: ModelGraph) -> Callable[[int, np.random.Generator], Arr
                 drawn = attempt([*drawn, name], count, rng) or drawn
         blanks = {name: np.full((count, math.prod(graph.shapes[name])), np.nan) for name in graph.continuous}
         return np.hstack([draws.reshape(count, -1) for draws in (blanks | drawn).values()])
+
+    return draw
+
+
+def conditional_sampler(graph: ModelGraph, held: list[str]) -> Callable[[Array, np.random.Generator], Array]:
+    """From rows of the values of some latents, and all their parents, to rows of every latent's values."""
+    latents, lock = [graph.latents[name] for name in held], threading.Lock()
+    values = [
+        graph.values[name] if name in held else plain(graph.unconstrain(name)) for name in graph.latents
+    ]
+    values = rebuilt(values, graph.constants | dict(zip(latents, graph.in_values(latents), strict=True)))
+    batched = Batched(on_log_scale(inlined(values)), [graph.values[name] for name in held], optimise=False)
+    layout = Layout(tuple(graph.shapes[name] for name in held), tuple(held))
+
+    def draw(given: Array, rng: np.random.Generator) -> Array:
+        with lock:
+            parts = batched(len(given), rng, *layout.split(given))
+            return np.hstack([part.reshape(len(given), -1) for part in parts])
 
     return draw
 

@@ -17,8 +17,8 @@ from ppl_gibbs.support.arrays import Array
 
 from ..target import Layout
 from .charts import Gaussian, Mixture
-from .density import Density
-from .modes import Modes
+from .density import Density, Tempered
+from .modes import Modes, with_a_base
 from .replicates import Replicates, out_of_reach
 from .settling import settle
 from .smc import Plan, Route, pilot
@@ -27,6 +27,7 @@ from .verdict import LIMITS, Findings
 
 _USUAL_REPLICATES = 16
 _MOST_SETTLING_ROUNDS = 30
+_FEWEST_MISSED = 16
 
 
 @dataclass
@@ -48,9 +49,13 @@ class JointLevel:
         return self.replicates.seconds * len(self.replicates.parts)
 
     @property
+    def particles(self) -> int:
+        return self.replicates.particles * len(self.replicates.parts)
+
+    @property
     def findings(self) -> Findings:
         runs = self.replicates
-        missed = float(out_of_reach(self.reach, runs.particles * len(runs.parts)).mean())
+        missed = float(out_of_reach(self.reach, self.particles).mean())
         is_complete = all(plan.complete for plan in runs.plans)
         spread = float(runs.log_zs.std(ddof=1)) if is_complete else math.inf
         return Findings(math.hypot(self.summary["se"], missed), spread, missed, **self.facts)
@@ -136,7 +141,21 @@ class Joint:
                 yield level
                 if not is_confirmed:
                     return
+            missed = (
+                explored[out_of_reach(level.reach, level.particles) > 0.5]
+                if len(level.reach) > 1
+                else explored[:0]
+            )
+            if wider := self._widened(survey, missed):
+                yield from self._from_fits(wider, explored)
             yield from self._from_prior(is_compulsory=False)
+
+    def _widened(self, survey: Survey, missed: Array) -> Survey | None:
+        if len(missed) < _FEWEST_MISSED or not survey.modes.complete or not self._density.target.has_gradient:
+            return None
+        tempered = Tempered(survey.modes.fits[0].gaussian, survey.weights, survey.data_pull, survey.power)
+        modes = with_a_base(self._density, tempered, survey.modes, missed, self.rng)
+        return replace(survey, modes=modes) if modes else None
 
     def _explore(self) -> Array:
         self._effort.activity = "tempering from the prior, as a check"
@@ -192,7 +211,7 @@ class Joint:
         assert runs.mixture
         fit = runs.mixture.merged()
         distances = ((points - fit.mean) / np.linalg.norm(fit.basis, axis=1)) ** 2
-        beyond = out_of_reach(level.reach, runs.particles * len(runs.parts)) + 1e-300
+        beyond = out_of_reach(level.reach, level.particles) + 1e-300
         level.facts["culprits"]["missed"] = _largest(self._density.layout, beyond @ distances)
 
     def _from_prior(self, *, is_compulsory: bool) -> Iterator[JointLevel]:
@@ -235,7 +254,11 @@ class Joint:
         if not self._lower_bounds or not np.isfinite(level.summary["log_z"]):
             return False
         mixture, log_bounds = self._lower_bounds
-        seen = np.exp(mixture.log_shares(level.points(2048, self.rng))).mean(axis=0)
+        points = level.points(2048, self.rng)
+        # The nearest fit is no witness to a point that lies far from them all.
+        distances = np.transpose([np.linalg.norm(part.whiten(points), axis=1) for part in mixture.components])
+        is_near = distances < 2 * np.sqrt(self._density.size) + 4
+        seen = np.mean(np.exp(mixture.log_shares(points)) * is_near, axis=0)
         owed = np.exp(log_bounds - level.summary["log_z"] - 4 * level.summary["se"])
         return bool(owed.sum() > 1.02 or np.any(owed > 1.5 * seen + 0.02))
 
@@ -253,9 +276,8 @@ class Joint:
             widths = np.linalg.norm(fits[0].gaussian.basis, axis=1)
             apart = _largest(layout, np.ptp([fit.gaussian.mean for fit in fits], axis=0) / widths)
             culprits |= dict.fromkeys(["has_further_modes", "passes_modes_by"], apart)
-        return JointLevel(
-            runs, route, len(self.survey.modes.fits) if self.survey else 1, {"culprits": culprits}
-        )
+        modes = mixture or (self.survey and self.survey.modes.mixture)
+        return JointLevel(runs, route, len(modes.components) if modes else 1, {"culprits": culprits})
 
 
 def _largest(layout: Layout, sizes: Array) -> tuple[str, ...]:

@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 from ppl_gibbs.support.arrays import Array
 
 from .ascent import ascend
-from .charts import Gaussian, Mixture
+from .charts import Diagonal, Gaussian, Mixture
 from .density import CONSTRAINT, LIKELIHOOD, Density, Tempered, combine
 from .fitting import Fit, fit_gaussian
 
@@ -91,6 +91,19 @@ def find_modes(
     return Modes(kept, not open_peaks.any() or len(kept) <= most - 2)
 
 
+def with_a_base(
+    density: Density, tempered: Tempered, modes: Modes, missed: Array, rng: np.random.Generator
+) -> Modes | None:
+    """Add a fit to posterior points that were `missed`. A wide mode has no peak where a spike crowns it."""
+    rough = Diagonal.around(missed)
+    fit = fit_gaussian(density, replace(tempered, chart=Gaussian(rough.mean, np.diag(rough.sd))), rng)
+    if not fit.elbo > modes.fits[0].elbo - _NEGLIGIBLE or any(
+        _same_mode(fit.gaussian, known.gaussian) for known in modes.fits
+    ):
+        return None
+    return Modes(sorted([*modes.fits, fit], key=lambda fit: -fit.elbo), True)
+
+
 def _likely_places(density: Density, tempered: Tempered, first: Gaussian) -> Array:
     """Starts for modes too narrow for a draw to find.
 
@@ -113,7 +126,8 @@ def _beyond_a_valley(density: Density, tempered: Tempered, points: Array, peak: 
 
 def _same_mode(one: Gaussian, other: Gaussian) -> bool:
     apart = max(np.linalg.norm(one.whiten(other.mean[None])), np.linalg.norm(other.whiten(one.mean[None])))
-    return bool(apart < 1 + 0.1 * np.sqrt(len(one.mean)))
+    is_as_wide = abs(one.log_volume - other.log_volume) < 1 + len(one.mean) / 2
+    return bool(apart < 1 + 0.1 * np.sqrt(len(one.mean)) and is_as_wide)
 
 
 def _fit_at(density: Density, tempered: Tempered, point: Array, rng: np.random.Generator, steps: int) -> Fit:

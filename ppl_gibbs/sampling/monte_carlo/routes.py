@@ -23,6 +23,8 @@ from .loop import Level
 from .programs import Pointwise
 from .scan import Axis, rugged_axes
 from .survey import WHOLE_PRIOR, Prior, Survey, blind_route, prior_route, take_survey
+from .wide.levels import wide_levels
+from .wide.sweeps import Sweeps
 
 MOST_JOINT = 20_000
 MOST_DENSE_ON_REQUEST = 6000
@@ -70,17 +72,30 @@ class Routes:
     def _prior_survey(self) -> Survey:
         return self.survey(WHOLE_PRIOR)
 
+    @cached_property
+    def _sweeps(self) -> Sweeps | None:
+        wide = self.target.as_wide_regression()
+        if not wide or len(self.target.layout.coordinates(wide.shared)) > MOST_OUTER or not self.prior.exact:
+            return None
+        return Sweeps(self.target, wide, self.effort)
+
     def levels(self, weights: Array, route: str, given: Array | None, replicates: int) -> Iterator[Level]:
-        """The conditional route for each division of the latents, and then the joint routes."""
+        """The sparse route, the conditional one for each division of the latents, and then the joint ones."""
         if self.target.is_in_order and route == "auto":
             # An order cuts components that overlap into many modes with steep edges.
             survey = self._surveyed(weights, given)
             if survey and survey.modes.complete:
                 yield next(self._joint_from(survey, weights, route, given, replicates))
             return
+        if route == "auto" and weights[LIKELIHOOD] and (sweeps := self._sweeps):
+            draws = self.prior.rough_draws
+            yield from wide_levels(sweeps, draws, weights[LIKELIHOOD], given, replicates, self._rng)
+            if self.effort.left < self.effort.limit / 2:
+                return
         splits = find_splits(self.target, weights, self._rng) if route == "auto" else []
-        draws = self.prior.rough_draws if route == "auto" else np.empty(0)
-        by_theta = Conditional(draws, self.target.stepped, given, replicates, self._rng)
+        by_theta = Conditional(
+            self.prior.rough_draws, self.prior.summits, self.target.stepped, given, replicates, self._rng
+        )
         conditional = partial(self._conditional, by_theta, weights, splits)
         joint = partial(self._joint, weights, route, given, replicates)
         is_direct = route == "auto" and self.size <= MOST_OUTER

@@ -16,6 +16,7 @@ from .funnels import fit_data_pull
 from .kernels import DataPull
 from .modes import Modes, find_modes, fit_highest
 from .smc import Plan, Route, pilot
+from .summits import Summits
 
 BASE = np.array([1.0, 0, 0, 0])
 WHOLE_PRIOR = np.array([1.0, 1, 0, 0])
@@ -34,6 +35,7 @@ class Prior:
         self.can_be_drawn = not np.isnan(trial).any()
         self.exact = self.can_be_drawn and target.draws_follow_prior
         self.rough_draws = np.where(np.isfinite(trial), trial, rng.uniform(-2, 2, trial.shape))
+        self.summits = Summits.of(target, self.rough_draws)
 
 
 @dataclass(frozen=True)
@@ -94,6 +96,9 @@ def take_survey(
             fit, climbed = search()
     if not fit:
         raise nowhere_positive(density, starts, weights)
+    if len(prior.summits.places):
+        tops = prior.summits.beside(density.values(fit.gaussian.mean[None], data_pull, power)[0])
+        climbed = np.vstack([density.points(tops, data_pull, power), climbed])
     modes = find_modes(density, Tempered(scale, weights, data_pull, power), fit, climbed, rng)
     best = modes.fits[0]
     nearby = density.values(
@@ -111,6 +116,8 @@ def take_survey(
 
 def _survey_by_tempering(density: Density, prior: Prior, weights: Array, rng: np.random.Generator) -> Survey:
     """With no gradient to climb by, the one fit is to particles from the prior."""
+    if not np.isfinite(density.terms(prior.rough_draws[:256])[:, LIKELIHOOD]).any():
+        require_no_nan(density.target, density.terms, prior.rough_draws[:4], None)
     route = _from_the_prior(
         density, prior, _heavy_tailed(rough := _rough_prior(density, prior)), density.non_centred, weights
     )

@@ -14,6 +14,7 @@ from .proposal import Proposal
 _MOST_MODES = 12
 _STEPS = 30
 _MIRRORS = 24
+_SHORTENINGS = 0.5 ** np.arange(32)
 _SHARES = np.linspace(0.125, 0.875, 7)
 # In standard deviations of the mode that was found: wide enough for the noise of a fit not to matter.
 _DIFFERENCE = 0.3
@@ -25,16 +26,20 @@ def with_further_modes(
     marginal: Marginal,
     proposal: Proposal,
     prior_draws: Array,
-    given: Array | None,
+    known: Array,
     seconds: float,
     rng: np.random.Generator,
 ) -> tuple[Proposal, bool]:
     """A proposal for every mode found, and whether all were fitted. `seconds` is the work for climbs."""
-    split, effort, best = marginal.density.split, marginal.density.effort, marginal.memory.theta[0]
-    size, before = len(best), effort.spent
-    points = np.vstack([best, _mirrored(split.layout.only(split.outer), best, rng)])
-    if given is not None:
-        points = np.vstack([points, split.parted(given[::8])[0]])
+    split, effort, memory = marginal.density.split, marginal.density.effort, marginal.memory
+    size, before = split.sizes[0], effort.spent
+    # A few lucky draws may lie on a spike, far above the mode that the proposal describes.
+    central = memory.heights[np.argmax(proposal.log_density(memory.theta))]
+    lucky = int(np.sum(memory.heights > central + _EXCESS + size / 2))
+    best = memory.theta[lucky]
+    points = np.vstack([best, _mirrored(split.layout.only(split.outer), best, rng), memory.theta[:lucky]])
+    if len(known):
+        points = np.vstack([points, split.parted(known)[0]])
     heights = marginal.laplace(points, rng)
     each = (effort.spent - before) / marginal.whole_batches(len(points))
     peak, typical = heights[0], heights[0] - proposal.log_density(points[:1])[0]
@@ -53,18 +58,29 @@ def with_further_modes(
         height, heights[top] = heights[top], -np.inf
         # With no valley between, it is only a tail, which the later fits of the proposal will find.
         between = points[top] + _SHARES[:, None, None] * (peaks - points[top])
-        if not np.all(
+        is_spike = height > peak + _EXCESS
+        if not is_spike and not np.all(
             marginal.laplace(np.concatenate(between), rng).reshape(len(_SHARES), -1).min(axis=0)
             < min(height, peak) - _EXCESS
         ):
             continue
-        start = Proposal(np.ones(1), points[[top]], proposal.factors[-1:], proposal.dofs[:1])
+        factor = proposal.factors[-1]
+        if is_spike:
+            factor = _narrowed(lambda theta: marginal.laplace(theta, rng), points[top], height, factor)
+        start = Proposal(np.ones(1), points[[top]], factor[None], proposal.dofs[:1])
         mode, is_located = marginal.locate(start, lambda: effort.left > effort.limit / 2, rng)
         if is_located:
             modes, peaks = [*modes, mode], [*peaks, points[top]]
         elif height > peak - _EXCESS:
             return proposal, False
     return Proposal.joined(modes, np.ones(len(modes))), len(modes) <= _MOST_MODES // 2
+
+
+def _narrowed(log_density: Callable[[Array], Array], top: Array, height: float, factor: Array) -> Array:
+    """Each column is shortened until a step along it stays on the peak."""
+    steps = _SHORTENINGS[:, None, None] * factor.T
+    drops = height - log_density(top + np.concatenate(steps)).reshape(len(steps), -1)
+    return factor * _SHORTENINGS[np.argmax(drops < 1, axis=0)]
 
 
 def _mirrored(layout: Layout, theta: Array, rng: np.random.Generator) -> Array:

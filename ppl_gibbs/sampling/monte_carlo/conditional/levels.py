@@ -10,6 +10,7 @@ import numpy as np
 from ppl_gibbs.support.arrays import Array
 
 from ..density import MOST_DENSE
+from ..summits import Summits
 from ..verdict import LIMITS, Findings, faults
 from .density import ConditionalDensity, NoCurvature
 from .direct import Direct
@@ -36,6 +37,7 @@ class Conditional:
     """A source of levels for each division of one density."""
 
     prior_draws: Array
+    summits: Summits
     stepped: tuple[int, ...]
     given: Array | None
     replicates: int
@@ -62,7 +64,8 @@ class Conditional:
         marginal.compile()
         half = effort.left / 2
         proposal, is_located = marginal.locate(start, lambda: effort.left > half, rng)
-        if not marginal.is_usable(starts, rng):
+        tops = self.summits.beside(split.joined(marginal.memory.theta[:1], marginal.memory.means[:1])[0])
+        if not marginal.is_usable(starts, tops, rng):
             return
         rugged, steps = uneven_axes(marginal, theta, self.stepped)
         if rugged or steps:
@@ -80,7 +83,8 @@ class Conditional:
                 return
         if split.outer and is_located:
             seconds = max((2 * half - effort.left) / 4, _SEARCH_SECONDS * (split.sizes[0] > 2))
-            proposal, is_complete = with_further_modes(marginal, proposal, theta, self.given, seconds, rng)
+            known = tops if self.given is None else np.vstack([tops, self.given[::8]])
+            proposal, is_complete = with_further_modes(marginal, proposal, theta, known, seconds, rng)
             if not is_complete:
                 return
         effort.activity = f"tuning the integral over {', '.join(split.names(split.inner))}"

@@ -216,12 +216,22 @@ class Marginal:
 
         return np.concatenate(list(self.fits(theta, drawn, rng)))
 
-    def is_usable(self, starts: Array, rng: np.random.Generator) -> bool:
-        """Whether x has a peak at the best θ, and no other that matters is found from the `starts`."""
+    def _lies_below(self, value: Array, rng: np.random.Generator) -> bool:
+        """Whether the density at a flat value exceeds the peak that is fitted at its θ."""
         density = self.density
-        if not np.isfinite(self.memory.heights[0]):
+        theta, x = density.split.parted(np.tile(value, (density.batch, 1)))
+        height = density.gradients(theta, np.repeat(x[:, None], density.chains, axis=1))[0][0, 0]
+        return bool(height > self._fit(theta, rng).height[0] + 1)
+
+    def is_usable(self, starts: Array, tops: Array, rng: np.random.Generator) -> bool:
+        """Whether x has a peak at the best θ, and no other that matters is found from the `starts`.
+
+        `tops` are flat values at which there may be one.
+        """
+        density = self.density
+        if not np.isfinite(self.memory.heights[0]) or any(self._lies_below(top, rng) for top in tops):
             return False
-        if density.split.is_gaussian:
+        if density.split.is_gaussian and not len(tops):
             return True
         theta, peak = (
             np.repeat(best[:1], density.batch, axis=0) for best in (self.memory.theta, self.memory.means)
@@ -229,8 +239,9 @@ class Marginal:
         fit = self.fitter.peak(theta, peak, None, rng, _MOST_FACTORS)
         if not fit.is_converged[0]:
             return False
-        calls = -(-int(np.clip(_SECONDS_FOR_STARTS / self.fit_seconds, 2, 32)) // density.batch)
-        for chunk in np.resize(np.vstack([-peak[:1], starts]), (calls, density.batch, density.size)):
+        calls = -(-int(np.clip(_SECONDS_FOR_STARTS / self.fit_seconds, 2, 32) + len(tops)) // density.batch)
+        starts = np.vstack([density.split.parted(tops)[1], -peak[:1], starts])
+        for chunk in np.resize(starts, (calls, density.batch, density.size)):
             other = self.fitter.peak(theta, chunk, None, rng, _MOST_FACTORS // 2)
             offsets = fit.factor.whiten((other.mean - fit.mean)[:, None])[:, 0]
             if density.split.groups:

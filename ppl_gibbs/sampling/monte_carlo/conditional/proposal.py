@@ -103,6 +103,8 @@ class Proposal:
 
     def refitted(self, theta: Array, weights: Array, rng: np.random.Generator) -> Proposal:
         """Each mode is fitted to its own share of the draws, if that is enough."""
+        if not theta.size:
+            return self
         if len(modes := self.modes) == 1:
             return self._by_em(theta, weights, rng)
         owned = softmax([mode.log_density(theta) for mode in modes], axis=0) * weights

@@ -11,9 +11,10 @@ from scipy.special import logsumexp, softmax
 
 from ppl_gibbs.support.arrays import Array
 
-from ..replicates import CHAINS, out_of_reach, summarise
+from ..replicates import CHAINS, out_of_reach
 from ..smc import systematic
 from ..verdict import LIMITS, Findings
+from ..weighted import Weighted
 from .fit import Fit
 from .inner import Inner, Setting, log_mean, retrace
 from .marginal import Marginal
@@ -107,17 +108,13 @@ class ConditionalLevel:
         return Draws(*map(np.concatenate, zip(*self._parts, strict=True)))
 
     @property
-    def _log_zs(self) -> Array:
-        return np.array([log_mean(part) for part in np.array_split(self.all.log_weights, self.replicates)])
+    def _weighted(self) -> Weighted:
+        draws = self.all
+        return Weighted(draws.log_weights, draws.likelihoods, self._chains, self.replicates)
 
     @property
     def summary(self) -> dict[str, float]:
-        draws = self.all
-        summary = {
-            name: float(value) for name, value in summarise(draws.log_weights, draws.likelihoods).items()
-        }
-        # However well the draws agree, they cannot rule out something rarer than one in their number.
-        return summary | {"se": float(np.hypot(summary["se"], 1 / self._chains))}
+        return self._weighted.summary
 
     @property
     def _chains(self) -> int:
@@ -177,15 +174,12 @@ class ConditionalLevel:
         inner, outer = split.names(split.inner), split.names(split.outer)
         return Findings(
             se=math.hypot(self.summary["se"], missed + unresolved),
-            spread=float(self._log_zs.std(ddof=1)),
             missed=missed,
             unresolved=unresolved,
             dominated=float(own.sum()),
-            heaviest=float(softmax(draws.log_weights).max()),
-            tail=_tail_shape(draws.log_weights),
-            relative_variance=len(draws.theta) / (effective_size(softmax(draws.log_weights)) or 1) - 1,
             is_unlocated=not self.is_located,
             culprits={"": outer or inner, "unresolved": inner, "missed": inner},
+            **self._weighted.facts,
         )
 
     @property
@@ -197,10 +191,7 @@ class ConditionalLevel:
             "outer": ", ".join(split.names(split.outer)),
             "modes": len(self.proposal.modes),
             "stages": self.setting.turns,
-            "resamplings": 0.0,
-            "particles": self._chains // self.replicates,
-            "replicates": self._log_zs.tolist(),
-        }
+        } | self._weighted.diagnostics
 
     def check(self, given: Array | None) -> None:
         """Find the weight of a run that would end at posterior values: our own, moved on, and any given."""
@@ -276,9 +267,3 @@ def _sound_neighbours(places: Array, is_doubted: Array, is_resolved: Array) -> A
     stride = -(-count // _MOST_NEIGHBOURS)
     sound = sound[::stride]
     return sound[KDTree(places[sound]).query(doubted, range(1, count // stride + 1), eps=1)[1]]
-
-
-def _tail_shape(log_weights: Array) -> float:
-    """Hill's estimate, from as many of the largest weights as Pareto smoothing uses."""
-    largest = np.sort(log_weights)[-int(min(3 * np.sqrt(len(log_weights)), len(log_weights) / 5)) :]
-    return float(np.mean(largest[1:] - largest[0]))
