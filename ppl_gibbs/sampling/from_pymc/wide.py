@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.exceptions import NotConstantValueError
 from pytensor.graph.basic import Apply, Variable, equal_computations
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.elemwise import Elemwise
@@ -32,7 +33,15 @@ def wide_regression(graph: ModelGraph) -> WideRegression | None:
     widths = [width for width, count in lengths.items() if count > 1 and width >= _FEWEST_WEIGHTS]
     if len(widths) != 1 or graph.discrete or graph.potentials_in("prior"):
         return None
-    (width,) = widths
+    try:
+        return _of_width(graph, *widths)
+    except _Mixing, NotConstantValueError:
+        return None
+
+
+def _of_width(graph: ModelGraph, width: int) -> WideRegression | None:
+    if not any(_is_product(node, width) for node in toposort(list(graph.log_terms.values()))):
+        return None
     local = [name for name, shape in graph.shapes.items() if shape == (width,)]
     shared = [name for name in graph.latents if name not in local]
     terms = dict(zip(graph.log_terms, _with_fixed_shapes(list(graph.log_terms.values())), strict=True))
@@ -50,11 +59,8 @@ def wide_regression(graph: ModelGraph) -> WideRegression | None:
     if len(features) >= width or scalars.keys() & set(ancestors(totals)):
         return None
     index, placed = pt.lscalar(), [x for name in local for x in _placement(graph, name)]
-    try:
-        *priors, weight = _at(index, scalars, [*(terms[name] for name in local), weights])
-        outputs = [pt.add(*priors), weight, *_at(index, scalars, _with_fixed_shapes(placed))]
-    except _Mixing:
-        return None
+    *priors, weight = _at(index, scalars, [*(terms[name] for name in local), weights])
+    outputs = [pt.add(*priors), weight, *_at(index, scalars, _with_fixed_shapes(placed))]
     inputs, sources = [graph.values[name] for name in shared], set(ancestors(outputs))
     needed = [graph.latents[name] for name in shared if graph.values[name] in sources]
     scales = [name for name in shared if graph.latents[name] in set(ancestors(needed))]

@@ -170,8 +170,9 @@ def wide_levels(
         effort.activity = "annealing a few weights at a time"
         level = WideLevel(sweeps, schedule, proposal, patience, replicates, rng.spawn(1)[0])
         level.retrace(posterior, scales)
-        level.add(_FEWEST_RUNS)
+        level.add(_FEWEST_RUNS - _MORE_RUNS)  # So that a slow machine still has an estimate.
         with suppress(OutOfTime):
+            level.add(_MORE_RUNS)
             while faults(found := level.findings) and _can_dilute(level, found):
                 level.add(_MORE_RUNS)
         yield level
