@@ -22,7 +22,7 @@ from .sweeps import BATCH, Sweeps
 
 _SEARCHERS = 2 * BATCH
 _FEWEST_RUNS, _MORE_RUNS, _AFFORDABLE_RUNS = 10 * BATCH, 4 * BATCH, 24 * BATCH
-_PATIENCE = 3.0
+_PATIENCE = 2.5
 _MOST_KEPT_NUMBERS = 2e7
 # Beyond this relative variance of the weights, longer runs serve better than more of them.
 _MOST_DILUTED = 8.0

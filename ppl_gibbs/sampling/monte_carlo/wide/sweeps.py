@@ -66,7 +66,10 @@ class Sweeps:
         return values[:, self._shared[self.scales]]
 
     def each[T, R](self, function: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
-        return self.effort.map(np.errstate(all="ignore")(function), batches, BATCH * self.seconds)
+        """A thread often waits for the interpreter's lock, so one for each core would leave them idle."""
+        return self.effort.map(
+            np.errstate(all="ignore")(function), batches, BATCH * self.seconds, threads_a_core=3
+        )
 
     def _call(self, program: Any, *arguments: Any) -> list[Array]:
         return list(map(np.array, program(*arguments, *self._fixed)))
@@ -96,8 +99,8 @@ class Sweeps:
         self.effort.charge(BATCH * self.seconds)
         visits, scales = tuning.visits, chains.theta[:, self.scales]
         indices, is_chosen = visits.chosen(chains.weights, scales, rng)
-        sites = np.take_along_axis(chains.sites, indices[:, None], 2)
-        lengths = rng.normal(0, np.exp(rng.uniform(-2, 1, (len(self._others), BATCH, 1))))
+        sites = chains.sites[np.arange(BATCH)[:, None], :, indices].mT
+        lengths = rng.normal(0, np.exp(rng.uniform(-1.5, 1.2, (len(self._others), BATCH, 1))))
         noise = (
             _noise(tuning, indices, sites.shape[1], _STEPS[0], rng),
             _noise(tuning, np.tile(indices[:, :_FEW], (_REVISITS, 1, 1)), sites.shape[1], _STEPS[1], rng),
