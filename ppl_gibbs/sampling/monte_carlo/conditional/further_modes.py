@@ -1,6 +1,7 @@
 """Look for modes of θ that its proposal passed by, since adaptation settles in one."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -37,9 +38,8 @@ def with_further_modes(
     central = memory.heights[np.argmax(proposal.log_density(memory.theta))]
     lucky = int(np.sum(memory.heights > central + _EXCESS + size / 2))
     best = memory.theta[lucky]
-    points = np.vstack([best, _mirrored(split.layout.only(split.outer), best, rng), memory.theta[:lucky]])
-    if len(known):
-        points = np.vstack([points, split.parted(known)[0]])
+    suspects = np.vstack([memory.theta[:lucky], split.parted(known)[0]])
+    points = np.vstack([best, suspects, _mirrored(split.layout.only(split.outer), best, rng)])
     heights = marginal.laplace(points, rng)
     each = (effort.spent - before) / marginal.whole_batches(len(points))
     peak, typical = heights[0], heights[0] - proposal.log_density(points[:1])[0]
@@ -58,15 +58,16 @@ def with_further_modes(
         height, heights[top] = heights[top], -np.inf
         # With no valley between, it is only a tail, which the later fits of the proposal will find.
         between = points[top] + _SHARES[:, None, None] * (peaks - points[top])
-        is_spike = height > peak + _EXCESS
+        factor = proposal.factors[-1]
+        drops = partial(_drops, partial(marginal.laplace, rng=rng), points[top], height, factor)
+        is_spike = top <= len(suspects) and height > peak + _EXCESS and drops(_SHORTENINGS[2:3]).max() > 1
         if not is_spike and not np.all(
             marginal.laplace(np.concatenate(between), rng).reshape(len(_SHARES), -1).min(axis=0)
             < min(height, peak) - _EXCESS
         ):
             continue
-        factor = proposal.factors[-1]
         if is_spike:
-            factor = _narrowed(lambda theta: marginal.laplace(theta, rng), points[top], height, factor)
+            factor = factor * _SHORTENINGS[np.argmax(drops(_SHORTENINGS) < 1, axis=0)]
         start = Proposal(np.ones(1), points[[top]], factor[None], proposal.dofs[:1])
         mode, is_located = marginal.locate(start, lambda: effort.left > effort.limit / 2, rng)
         if is_located:
@@ -76,11 +77,12 @@ def with_further_modes(
     return Proposal.joined(modes, np.ones(len(modes))), len(modes) <= _MOST_MODES // 2
 
 
-def _narrowed(log_density: Callable[[Array], Array], top: Array, height: float, factor: Array) -> Array:
-    """Each column is shortened until a step along it stays on the peak."""
-    steps = _SHORTENINGS[:, None, None] * factor.T
-    drops = height - log_density(top + np.concatenate(steps)).reshape(len(steps), -1)
-    return factor * _SHORTENINGS[np.argmax(drops < 1, axis=0)]
+def _drops(
+    log_density: Callable[[Array], Array], top: Array, height: float, factor: Array, shares: Array
+) -> Array:
+    """For each share of each column, the mean fall of the density on both sides. A slope cancels."""
+    steps = np.concatenate(shares[:, None, None] * factor.T)
+    return height - log_density(top + np.vstack([steps, -steps])).reshape(2, len(shares), -1).mean(axis=0)
 
 
 def _mirrored(layout: Layout, theta: Array, rng: np.random.Generator) -> Array:
