@@ -65,6 +65,8 @@ class WideRegression:
     data: tuple[Sequence[Array], Sequence[Array]]
     draw_given: Callable[[Array, np.random.Generator], Array]
     """From rows of the scales' values, to flat values with the rest drawn from the prior."""
+    structure: Hashable
+    """Of `site` and `rest`. See `Target.structure`."""
 
 
 @dataclass(frozen=True)

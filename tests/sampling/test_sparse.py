@@ -65,6 +65,18 @@ def test_a_horseshoe_matches_quadrature():
     )
 
 
+@pytest.mark.parametrize("scale", [1, 1e4])
+def test_a_logistic_likelihood_keeps_its_value_as_the_logarithm_of_one_product(scale):
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=SPELLINGS["non-centred"](pm.HalfNormal("tau", scale)), observed=Y > 0)
+    target = ModelTarget(snapshot(model))
+    values = target.draw_prior(BATCH, np.random.default_rng(0))
+    chains, _ = Sweeps(target, target.as_wide_regression(), Effort()).started(values)
+    assert chains.likelihood == pytest.approx(
+        stats.logistic.logcdf(chains.predictor * np.sign(Y)).sum(axis=1)
+    )
+
+
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_the_parts_of_a_wide_regression_make_up_its_density(spelling):
     target, rng = ModelTarget(snapshot(horseshoe(SPELLINGS[spelling]))), np.random.default_rng(0)

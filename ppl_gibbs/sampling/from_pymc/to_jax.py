@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
@@ -14,6 +15,7 @@ from pytensor.graph.rewriting.basic import node_rewriter, out2in
 from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.math import Sum
 from pytensor.tensor.subtensor import indices_from_subtensor
 from pytensor.tensor.type import TensorType
 
@@ -29,6 +31,7 @@ from .special import special_function
 _REWRITER = JAX.including("local_check_parameter_to_ninf_switch").optimizer
 # Scalars that come from formulas, not from data: the compiler does better for seeing them.
 _LITERALS = {0.0, 0.5, 1.0, 2.0, np.inf}
+_MOST_FACTORS = 1000  # Each is at most two, so their product stays finite.
 _SINGULAR = {
     "Log",
     "Log1p",
@@ -107,6 +110,19 @@ def _select_first(_: FunctionGraph, node: Apply) -> list[Variable] | None:
     return [one.op(node.op(node.inputs[0], *one.inputs, *other.inputs))]
 
 
+@node_rewriter([Sum])
+def _one_logarithm(_: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """A Bernoulli likelihood's logarithms add up to that of one product, which halves its work again."""
+    x = node.inputs[0]
+    for name in ("Neg", "Softplus"):
+        if not x.owner or operation(x.owner) != name:
+            return None
+        (x,) = x.owner.inputs
+    if x.ndim != 1 or x.dtype != "float64" or not 0 < (x.type.shape[0] or 0) <= _MOST_FACTORS:
+        return None
+    return [-pt.switch(x >= 0, x, 0).sum() - pt.log((1 + pt.exp(-abs(x))).prod())]
+
+
 def _may_be_infinite(x: Variable) -> bool:
     return operation(x.owner) == "Log" if x.owner else not isinstance(x, Constant) and x.ndim > 0
 
@@ -125,7 +141,8 @@ def program(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Program:
     fgraph = FunctionGraph(list(inputs), list(outputs), clone=True)
     with np.errstate(all="ignore"):
         _REWRITER.rewrite(fgraph)
-    out2in(_select_first).rewrite(fgraph)
+    for rewriter in (_select_first, _one_logarithm):
+        out2in(rewriter).rewrite(fgraph)
     computed = [
         n for n in fgraph.apply_nodes if has_computed_index(n) and n.outputs[0].dtype.startswith("float")
     ]

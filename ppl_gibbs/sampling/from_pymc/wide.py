@@ -75,6 +75,7 @@ def _of_width(graph: ModelGraph, width: int) -> WideRegression | None:
         rest.function(),
         (site.data, rest.data),
         conditional_sampler(graph, scales),
+        (site.structure() or site.fgraph, rest.structure() or rest.fgraph),
     )
 
 

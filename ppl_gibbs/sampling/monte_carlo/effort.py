@@ -65,13 +65,13 @@ class Effort:
             self._deadline = deadline
 
     def map[T, R](
-        self, function: Callable[[T], R], items: Iterable[T], seconds_a_call: float, threads_a_core: int = 1
+        self, function: Callable[[T], R], items: Iterable[T], seconds_a_call: float, threads_a_core: float = 1
     ) -> Iterator[R]:
         """In order. Tiny calls spend their time in Python, where threads only get in each other's way."""
         if seconds_a_call < 2e-4 or available_cores() == 1:
             yield from map(function, items)
             return
-        with ThreadPoolExecutor(threads_a_core * available_cores()) as pool:
+        with ThreadPoolExecutor(math.ceil(threads_a_core * available_cores())) as pool:
             try:
                 yield from pool.map(function, items)
             except KeyboardInterrupt:

@@ -28,6 +28,10 @@ def _standard_error(influences: Array) -> Array:
     return influences.std(axis=0, ddof=1) / np.sqrt(len(influences)) * widening(len(influences))
 
 
+def log_mean(log_weights: Array, axis: int = -1) -> Array:
+    return logsumexp(log_weights, axis=axis) - np.log(log_weights.shape[axis])
+
+
 def out_of_reach(reach: Array, particles: int) -> Array:
     """For posterior points with these log weights relative to Z, the share that so many particles miss."""
     return expit(reach - np.log(particles))
@@ -35,14 +39,13 @@ def out_of_reach(reach: Array, particles: int) -> Array:
 
 def summarise(log_z: Array, likelihood: Array, log_start: Array | float = 0.0) -> dict[str, Array]:
     """Pool replicates (rows). Z is averaged, not log Z, which would be biased low."""
-    count = len(log_z)
     log_start = np.broadcast_to(log_start, log_z.shape)
-    log_mean, log_mean_start = (logsumexp(logs, axis=0) - np.log(count) for logs in (log_z, log_start))
-    ratio = np.exp(log_z - log_mean)
+    pooled, pooled_start = log_mean(log_z, axis=0), log_mean(log_start, axis=0)
+    ratio = np.exp(log_z - pooled)
     mean_likelihood = np.mean(ratio * likelihood, axis=0)
-    z_influence = ratio - np.exp(log_start - log_mean_start)
+    z_influence = ratio - np.exp(log_start - pooled_start)
     return {
-        "log_z": log_mean - log_mean_start,
+        "log_z": pooled - pooled_start,
         "se": _standard_error(z_influence),
         "likelihood": mean_likelihood,
         "likelihood_se": _standard_error(ratio * (likelihood - mean_likelihood)),

@@ -1,6 +1,7 @@
 """Look over a density before sampling it, and lay out the two kinds of route to it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -35,7 +36,11 @@ class Prior:
         self.can_be_drawn = not np.isnan(trial).any()
         self.exact = self.can_be_drawn and target.draws_follow_prior
         self.rough_draws = np.where(np.isfinite(trial), trial, rng.uniform(-2, 2, trial.shape))
-        self.summits = Summits.of(target, self.rough_draws)
+        self._target = target
+
+    @cached_property
+    def summits(self) -> Summits:
+        return Summits.of(self._target, self.rough_draws)
 
 
 @dataclass(frozen=True)

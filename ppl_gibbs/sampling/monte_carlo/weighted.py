@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.special import softmax
 
 from ppl_gibbs.support.arrays import Array
 
-from .replicates import summarise
+from .replicates import log_mean, summarise
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Weighted:
     @property
     def log_zs(self) -> Array:
         parts = np.array_split(self.log_weights, self.replicates)
-        return np.array([logsumexp(part) - np.log(len(part)) for part in parts])
+        return np.array([log_mean(part) for part in parts])
 
     @property
     def summary(self) -> dict[str, float]:

@@ -4,7 +4,6 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from ppl_gibbs.support.arrays import Array
 
@@ -174,10 +173,6 @@ def _quantiles(offsets: Array, scale: float) -> tuple[Array, Array]:
     offsets *= scale
     slopes *= roots
     return offsets, slopes
-
-
-def log_mean(log_weights: Array) -> Array:
-    return logsumexp(log_weights, axis=-1) - np.log(log_weights.shape[-1])
 
 
 def scatter(log_weights: Array) -> Array:

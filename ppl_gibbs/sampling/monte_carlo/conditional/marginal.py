@@ -9,9 +9,10 @@ import numpy as np
 from ppl_gibbs.support.arrays import Array
 
 from ..programs import meanwhile
+from ..replicates import log_mean
 from .density import ConditionalDensity
 from .fit import Correction, Fit, Fitter
-from .inner import Inner, Setting, integrate, log_mean
+from .inner import Inner, Setting, integrate
 from .proposal import Proposal, adapt
 from .sparsity import Pattern
 from .split import Split

@@ -11,12 +11,12 @@ from scipy.special import logsumexp, softmax
 
 from ppl_gibbs.support.arrays import Array
 
-from ..replicates import CHAINS, out_of_reach
+from ..replicates import CHAINS, log_mean, out_of_reach
 from ..smc import systematic
 from ..verdict import LIMITS, Findings
 from ..weighted import Weighted
 from .fit import Fit
-from .inner import Inner, Setting, log_mean, retrace
+from .inner import Inner, Setting, retrace
 from .marginal import Marginal
 from .proposal import Proposal, capped, effective_size
 

@@ -103,6 +103,14 @@ def searched(sweeps: Sweeps, prior_draws: Array, end: float, rng: np.random.Gene
     return values_of(sweeps, batches), np.concatenate(scales[len(scales) // 3 :])
 
 
+def later(sweeps: Sweeps, posterior: Array, power: float, rng: np.random.Generator) -> Array:
+    """Further values of the chains that gave these."""
+    batches = started(sweeps, posterior)
+    for _ in range(_SETTLING_STAGES // 2):
+        _stage(sweeps, batches, power, rng)
+    return values_of(sweeps, batches)
+
+
 def scheduled(sweeps: Sweeps, posterior: Array, power: float, rng: np.random.Generator) -> Schedule:
     """Found on the way back, by chains that know already which weights will matter."""
     batches, scales, stages = started(sweeps, posterior), sweeps.scales_of(posterior), []

@@ -15,17 +15,17 @@ from ..conditional.proposal import Proposal, capped
 from ..effort import OutOfTime
 from ..replicates import CHAINS, out_of_reach
 from ..smc import systematic
-from ..verdict import Findings, faults
+from ..verdict import LIMITS, Findings, faults
 from ..weighted import Weighted
-from .annealing import Schedule, annealed, moved, scheduled, searched
+from .annealing import Schedule, annealed, later, moved, scheduled, searched
 from .sweeps import BATCH, Sweeps
 
 _SEARCHERS = 2 * BATCH
-_FEWEST_RUNS, _MORE_RUNS, _AFFORDABLE_RUNS = 10 * BATCH, 4 * BATCH, 24 * BATCH
+_FEWEST_RUNS, _MORE_RUNS, _AFFORDABLE_RUNS = 10 * BATCH, 4 * BATCH, 30 * BATCH
 _PATIENCE = 2.5
 _MOST_KEPT_NUMBERS = 2e7
-# Beyond this relative variance of the weights, longer runs serve better than more of them.
-_MOST_DILUTED = 8.0
+# Beyond this relative variance of the weights, or share out of reach, longer runs serve better than more.
+_MOST_DILUTED, _MOST_MISSED = 8.0, 0.08
 
 
 @dataclass
@@ -40,7 +40,7 @@ class WideLevel:
     def __post_init__(self) -> None:
         self._parts: list[Array] = []
         self._ends: list[Array] = []
-        self._reach = np.empty(0)
+        self._reach = self._retraced = np.empty(0)
         self.seconds = 0.0
 
     def _run(
@@ -56,11 +56,13 @@ class WideLevel:
         log_weights[np.isnan(log_weights)] = -np.inf
         return np.stack([log_weights, np.nan_to_num(chains.likelihood, neginf=0)]), self.sweeps.values(chains)
 
-    def _batches(self, rows: Array, scales: Array) -> Iterator[tuple[Array, np.random.Generator]]:
-        """The hardest together, since a batch shares its schedule."""
+    def _hardest_first(self, scales: Array) -> Array:
+        """An order that puts like with like, since a batch shares its schedule."""
+        return np.argsort(-self.schedule.rounds(scales))
+
+    def _batches(self, rows: Array) -> Iterator[tuple[Array, np.random.Generator]]:
         count = len(rows) // BATCH
-        ordered = rows[np.argsort(-self.schedule.rounds(scales))]
-        return zip(np.split(ordered, count), self.rng.spawn(count), strict=True)
+        return zip(np.split(rows, count), self.rng.spawn(count), strict=True)
 
     def add(self, count: int) -> None:
         """All are kept or, if time runs out, none: those that had finished would be no fair sample."""
@@ -70,29 +72,38 @@ class WideLevel:
         def run(job: tuple[Array, np.random.Generator]) -> tuple[Array, Array]:
             return self._run(self.sweeps.wide.draw_given(*job), job[1])
 
-        parts, ends = zip(*self.sweeps.each(run, self._batches(scales, scales)), strict=True)
+        jobs = self._batches(scales[self._hardest_first(scales)])
+        parts, ends = zip(*self.sweeps.each(run, jobs), strict=True)
         order = self.rng.permutation(len(scales))
         self._parts.append(np.hstack(parts)[:, order])
         if sum(kept.size for kept in self._ends) < _MOST_KEPT_NUMBERS:
             self._ends.append(np.concatenate(ends)[order])
         self.seconds += self.sweeps.effort.spent - before
 
-    def retrace(self, posterior: Array, scales: Array) -> None:
-        """Find the weights of runs that would end at posterior values, and lean towards the heavy ones.
+    def retrace(self, posterior: Array) -> None:
+        """Find the weights of runs that would end at these posterior values."""
+        posterior = posterior[self._hardest_first(self.sweeps.scales_of(posterior))]
+        runs = self.sweeps.each(lambda job: self._run(*job, is_backward=True)[0][0], self._batches(posterior))
+        self._reach, self._retraced = np.concatenate([self._reach, *runs]), posterior
 
-        `scales` are many more posterior draws of the scales alone.
-        """
-        at = self.sweeps.scales_of(posterior)
-        order = np.argsort(-self.schedule.rounds(at))
-        jobs = self._batches(posterior[order], at := at[order])
-        reach = np.concatenate(
-            list(self.sweeps.each(lambda job: self._run(*job, is_backward=True)[0][0], jobs))
-        )
+    def lean(self, scales: Array) -> None:
+        """Refit the proposal to posterior draws of the scales, towards the heavy retraced runs."""
+        at, reach = self.sweeps.scales_of(self._retraced), self._reach
         # The best proposal is the posterior times the square root of the weight that is met there.
         slopes = np.linalg.lstsq(at - at.mean(axis=0), reach - reach.mean())[0]
         leaning = self.proposal.refitted(scales, capped(softmax(scales @ slopes / 2)), self.rng)
         self._reach = reach + self.proposal.log_density(at) - leaning.log_density(at)
         self.proposal = leaning
+
+    def dilute(self) -> None:
+        """More runs. If they cannot reach what was retraced, more of that tells how rare it is."""
+        if self._missed(2 * self.size) > LIMITS.missed:
+            self.retrace(later(self.sweeps, self._retraced, self.schedule.powers[-1], self.rng))
+        else:
+            self.add(_MORE_RUNS)
+
+    def _missed(self, size: int) -> float:
+        return float(out_of_reach(self._reach - self.summary["log_z"], size).mean())
 
     @property
     def size(self) -> int:
@@ -114,8 +125,7 @@ class WideLevel:
 
     @property
     def findings(self) -> Findings:
-        summary = self.summary
-        missed = float(out_of_reach(self._reach - summary["log_z"], self.size).mean())
+        summary, missed = self.summary, self._missed(self.size)
         culprits = {"": self.sweeps.names(self.sweeps.wide.local)}
         return Findings(
             math.hypot(summary["se"], missed), missed=missed, culprits=culprits, **self._weighted.facts
@@ -169,12 +179,13 @@ def wide_levels(
     while True:
         effort.activity = "annealing a few weights at a time"
         level = WideLevel(sweeps, schedule, proposal, patience, replicates, rng.spawn(1)[0])
-        level.retrace(posterior, scales)
+        level.retrace(posterior)
+        level.lean(scales)
         level.add(_FEWEST_RUNS - _MORE_RUNS)  # So that a slow machine still has an estimate.
         with suppress(OutOfTime):
             level.add(_MORE_RUNS)
             while faults(found := level.findings) and _can_dilute(level, found):
-                level.add(_MORE_RUNS)
+                level.dilute()
         yield level
         patience *= 3
         if 2 * _FEWEST_RUNS * patience * seconds > effort.left:
@@ -183,4 +194,5 @@ def wide_levels(
 
 def _can_dilute(level: WideLevel, found: Findings) -> bool:
     is_affordable = _MORE_RUNS / level.size * level.seconds < level.sweeps.effort.left
-    return is_affordable and found.relative_variance < _MOST_DILUTED and level.size < 2 * _AFFORDABLE_RUNS
+    is_near = found.relative_variance < _MOST_DILUTED and found.missed < _MOST_MISSED
+    return is_affordable and is_near and level.size < 2 * _AFFORDABLE_RUNS

@@ -47,7 +47,7 @@ class Sweeps:
     def __init__(self, target: Target, wide: WideRegression, effort: Effort):
         layout, self.wide, self.effort = target.layout, wide, effort
         self._names = layout.names
-        self._programs = kept(target, "wide", lambda: Programs(wide, layout))
+        self._programs = kept(target, ("wide", wide.structure), lambda: Programs(wide, layout))
         self._features, self._norms = wide.features, np.linalg.norm(wide.features, axis=0)
         self._fixed = jax.device_put((np.ascontiguousarray(wide.features.T), wide.data))
         self._shared, self._local = layout.coordinates(wide.shared), layout.coordinates(wide.local)
@@ -55,7 +55,7 @@ class Sweeps:
         self.scales, self._others = np.flatnonzero(is_scale), np.flatnonzero(~is_scale)
         """Among the coordinates of θ."""
         rows, width = wide.features.shape
-        self.seconds = 4e-5 + 1.3e-8 * (SLOTS + _FEW * _REVISITS + len(self._others)) * rows + 1e-8 * width
+        self.seconds = 4e-5 + 1e-8 * (SLOTS + _FEW * _REVISITS + len(self._others)) * rows + 5e-9 * width
         """Nominal, for one chain's sweep."""
         self._whole_seconds = 1.5e-8 * len(self._local) + 1e-10 * rows * width
 
@@ -68,7 +68,7 @@ class Sweeps:
     def each[T, R](self, function: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
         """A thread often waits for the interpreter's lock, so one for each core would leave them idle."""
         return self.effort.map(
-            np.errstate(all="ignore")(function), batches, BATCH * self.seconds, threads_a_core=3
+            np.errstate(all="ignore")(function), batches, BATCH * self.seconds, threads_a_core=1.5
         )
 
     def _call(self, program: Any, *arguments: Any) -> list[Array]:
@@ -99,7 +99,7 @@ class Sweeps:
         self.effort.charge(BATCH * self.seconds)
         visits, scales = tuning.visits, chains.theta[:, self.scales]
         indices, is_chosen = visits.chosen(chains.weights, scales, rng)
-        sites = chains.sites[np.arange(BATCH)[:, None], :, indices].mT
+        sites = np.take_along_axis(chains.sites, indices[:, None], 2)
         lengths = rng.normal(0, np.exp(rng.uniform(-1.5, 1.2, (len(self._others), BATCH, 1))))
         noise = (
             _noise(tuning, indices, sites.shape[1], _STEPS[0], rng),
@@ -118,7 +118,8 @@ class Sweeps:
             (tuning.births, np.float64(power)),
         )
         rows, places = np.nonzero(is_chosen)[0], indices[is_chosen]
-        chains.sites[rows, :, places] = sites.swapaxes(1, 2)[is_chosen]
+        for coordinate in range(sites.shape[1]):
+            chains.sites[:, coordinate][rows, places] = sites[:, coordinate][is_chosen]
         chains.weights[rows, places] = weights[is_chosen]
 
     @double_precision()
