@@ -14,6 +14,7 @@ from ppl_gibbs.sampling.from_pymc.graph import snapshot
 from ppl_gibbs.sampling.from_pymc.model_target import ModelTarget
 from ppl_gibbs.sampling.monte_carlo.effort import Effort
 from ppl_gibbs.sampling.monte_carlo.programs import Pointwise
+from ppl_gibbs.sampling.monte_carlo.wide.levels import wide_levels
 from ppl_gibbs.sampling.monte_carlo.wide.sweeps import BATCH, Sweeps
 from ppl_gibbs.sampling.monte_carlo.wide.tuning import SLOTS, Visits
 
@@ -63,6 +64,17 @@ def test_a_horseshoe_matches_quadrature():
     assert np.log(result.posterior["posterior"]["tau"]).mean() == pytest.approx(
         log_tau, abs=4 * 0.5 / 128**0.5
     )
+
+
+def test_points_out_of_reach_are_met_with_more_points_and_not_with_more_runs():
+    target, rng = ModelTarget(snapshot(horseshoe(SPELLINGS["centred"]))), np.random.default_rng(0)
+    sweeps = Sweeps(target, target.as_wide_regression(), Effort())
+    level = next(wide_levels(sweeps, target.draw_prior(BATCH, rng), 0.1, None, 8, rng))
+    level._reach[:4] = np.inf
+    size, missed = level.size, level.findings.missed
+    level.dilute()
+    assert level.size == size
+    assert 0.4 * missed < level.findings.missed < 0.7 * missed
 
 
 @pytest.mark.parametrize("scale", [1, 1e4])
