@@ -1,7 +1,7 @@
 """Where the two halves of sampling meet: all that Monte Carlo knows of a model."""
 
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -70,14 +70,14 @@ class WideRegression:
 
 
 @dataclass(frozen=True)
-class Components:
-    """Of a density that is written as the sum of a few."""
+class Guides:
+    """Functions whose peaks may be narrow peaks of the density, but can be climbed from afar."""
 
-    log_density: Callable[[Any, Any], Any]
+    height: Callable[[Any, Any], Any]
     """From flat values and the index of one."""
     count: int
     latents: tuple[int, ...]
-    """Those in which they differ."""
+    """Those that they locate."""
 
 
 class Target(Protocol):
@@ -128,8 +128,8 @@ class Target(Protocol):
     def as_wide_regression(self) -> WideRegression | None:
         return None
 
-    def components(self) -> Components | None:
-        return None
+    def guides(self) -> Iterable[Guides]:
+        return ()
 
     def terms_at_fault(self, values: Array, is_faulty: Callable[[Array], Array]) -> list[str]:
         """For messages: the parts of the density that are faulty at all of these values."""

@@ -82,6 +82,27 @@ def test_a_spike_that_is_written_as_a_component_is_found_anywhere(spelling):
     assert_right(result, np.log(shares @ stats.norm.pdf(1, 0, np.hypot(1, widths)) ** 10))
 
 
+BUMPS = {
+    "gaussian": (lambda u: pt.exp(-(u @ u) / 0.02), lambda square: np.exp(-square / 0.02), 56),
+    "product": (lambda u: pt.exp(-(u**2) / 0.02).prod(), lambda square: np.exp(-square / 0.02), 56),
+    "plateau": (lambda u: (u**2).sum() < 0.01, lambda square: square < 0.01, 49),
+}
+
+
+@pytest.mark.parametrize(("bump", "profile", "height"), BUMPS.values(), ids=BUMPS)
+def test_a_bump_far_from_the_wide_mode_is_found(bump, profile, height):
+    centre, variance = np.array([4, -3.5, 3, 4, -3]), 0.9
+    with pm.Model() as model:
+        x = pm.Normal("x", 0, 3, shape=5)
+        pm.Potential("y", -(x**2).sum() / 2 + height * bump(x - centre))
+    # Without the bump x is normal, so its squared distance from the centre is a non-central χ².
+    squares = np.geomspace(1e-8, 200, 200_000)
+    density = stats.ncx2.pdf(squares, 5, centre @ centre / variance, scale=variance)
+    gain = np.log(np.trapezoid(density * np.exp(height * profile(squares)), squares))
+    assert 0.5 < gain < 1.5
+    assert_right(pg.evidence(model, potentials={"y": "likelihood"}), 2.5 * np.log(variance / 9) + gain)
+
+
 @pytest.mark.parametrize("size", [2, 30], ids=["among the scales", "among the latents"])
 def test_a_spike_in_a_hierarchical_model_is_found(size):
     widths, y = np.array([0.01, 0.5]), np.random.default_rng(0).normal(size=40)

@@ -1,7 +1,7 @@
 """A PyMC model as a `Target` that JAX computes."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 import jax
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.support.graphs import rebuilt, shape_of
 
-from ..target import Components, WideRegression
+from ..target import Guides, WideRegression
 from .components import components
+from .distances import distances
 from .graph import ModelGraph
 from .graph_target import GraphTarget
 from .hierarchy import find_hierarchy
@@ -61,18 +63,24 @@ class ModelTarget(GraphTarget):
     def as_wide_regression(self) -> WideRegression | None:
         return wide_regression(self.graph)
 
-    def components(self) -> Components | None:
+    def guides(self) -> Iterator[Guides]:
         _, constraint, likelihood = self.summation.groups
-        if not (sums := components([term for _, term in constraint + likelihood])):
-            return None
-        choice, inputs = pt.lscalar(), self.summation.inputs
-        chosen = {x: parts[choice % shape_of(parts)[0]].reshape(shape_of(x)) for x, parts in sums.items()}
-        total = pt.add(*(term.sum() for term in rebuilt([term for _, term in self._terms], chosen)))
-        lifted, sources = program([*inputs, choice], [total]), set(ancestors(sums))
+        terms, choice = [term for _, term in constraint + likelihood], pt.lscalar()
+        if sums := components(terms):
+            chosen = {x: parts[choice % shape_of(parts)[0]].reshape(shape_of(x)) for x, parts in sums.items()}
+            total = pt.add(*(term.sum() for term in rebuilt([term for _, term in self._terms], chosen)))
+            yield self._guides(total, choice, max(shape_of(parts)[0] for parts in sums.values()), sums)
+        if found := distances(terms, self.summation.inputs):
+            joined = pt.concatenate(found)
+            yield self._guides(-joined[choice], choice, shape_of(joined)[0], found)
+
+    def _guides(self, height: Variable, choice: Variable, count: int, parts: Iterable[Variable]) -> Guides:
+        inputs, sources = self.summation.inputs, set(ancestors(parts))
+        lifted = program([*inputs, choice], [height])
         function = lifted.function()
-        return Components(
+        return Guides(
             lambda values, index: function(*self.layout.split(values), index, *lifted.data)[0],
-            max(shape_of(parts)[0] for parts in sums.values()),
+            count,
             tuple(latent for latent, value in enumerate(inputs) if value in sources),
         )
 

@@ -1,16 +1,20 @@
-"""Fit a Gaussian to a density by natural-gradient steps, from gradients alone."""
+"""Fit a Gaussian to a density: by natural-gradient steps, or by the moments of weighted draws."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
+from scipy.special import softmax
 
 from ppl_gibbs.support.arrays import Array
 
 from .charts import Gaussian
 from .density import Density, Tempered, combine
+from .replicates import log_mean
 
 _AVERAGED_STEPS = 3
+_MATCHES = 8
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,20 @@ def _retreated(fit: Fit) -> Gaussian:
     """Move away from a wall that most draws fell behind."""
     inward = fit.z[fit.finite].mean(axis=0) if fit.finite.any() else np.zeros(fit.z.shape[1])
     return Gaussian(fit.gaussian.points(inward), fit.gaussian.basis * (0.7 if fit.finite.any() else 0.1))
+
+
+def fit_by_values(
+    log_density: Callable[[Array], Array], chart: Gaussian, rng: np.random.Generator
+) -> tuple[Gaussian, float]:
+    """From a start inside a small region, its moments and its log mass."""
+    for _ in range(_MATCHES):
+        z = chart.draw(min(256 * len(chart.mean), 8192), rng)
+        log_weights = log_density(points := chart.points(z)) - chart.log_density(points)
+        if not np.isfinite(log_weights).any():
+            break
+        # Mixed with the last fit, so that one heavy draw cannot collapse it.
+        chart = match_moments(chart, z, 0.8 * softmax(log_weights) + 0.2 / len(z))
+    return chart, float(log_mean(log_weights))
 
 
 def match_moments(gaussian: Gaussian, z: Array, weights: Array) -> Gaussian:

@@ -10,7 +10,8 @@ from ppl_gibbs.support.arrays import Array
 from .ascent import ascend
 from .charts import Diagonal, Gaussian, Mixture
 from .density import CONSTRAINT, LIKELIHOOD, Density, Tempered, combine
-from .fitting import Fit, fit_gaussian
+from .fitting import Fit, assess, fit_by_values, fit_gaussian
+from .summits import narrowed
 
 _MOST_FITS, _MOST_FITS_IN_ORDER = 10, 3
 _SHARPENING = 100.0
@@ -102,6 +103,33 @@ def with_a_base(
     ):
         return None
     return Modes(sorted([*modes.fits, fit], key=lambda fit: -fit.elbo), True)
+
+
+def with_plateaus(
+    density: Density, tempered: Tempered, modes: Modes, tops: Array, rng: np.random.Generator
+) -> Modes:
+    """Add a fit at each of the `tops` that the fits do not explain. Gradients cannot see a peak's cliffs."""
+
+    def heights(points: Array) -> Array:
+        terms = density.evaluate(tempered, tempered.chart.whiten(points)).terms
+        return combine(terms, tempered.weights) - tempered.chart.log_volume
+
+    def unexplained(points: Array) -> Array:
+        found, explained = heights(points), logsumexp(modes.mixture.log_parts(points), axis=1)
+        return np.where(found > explained + 2 + density.size / 2, found, -np.inf)
+
+    for top in tops[:_MOST_FITS]:
+        if not np.isfinite(height := unexplained(top[None])[0]):
+            continue
+        chart = Gaussian(
+            top, narrowed(heights, top, height, tempered.chart.basis) / np.sqrt(density.size + 2)
+        )
+        chart, log_mass = fit_by_values(unexplained, chart, rng)
+        if log_mass > modes.fits[0].elbo - _NEGLIGIBLE:
+            fit = assess(density, replace(tempered, chart=chart), density.batch, rng)
+            fits = sorted([*modes.fits, replace(fit, elbo=log_mass)], key=lambda fit: -fit.elbo)
+            modes = replace(modes, fits=fits)
+    return modes
 
 
 def _likely_places(density: Density, tempered: Tempered, first: Gaussian) -> Array:

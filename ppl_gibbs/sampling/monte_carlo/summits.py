@@ -1,5 +1,6 @@
-"""Where a density is written as the sum of a few, the peak of each. A narrow one may draw no other climb."""
+"""The peaks of a target's guides. A narrow mode there may draw no other climb."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -7,42 +8,58 @@ import numpy as np
 
 from ppl_gibbs.support.arrays import Array
 
-from ..target import Target
+from ..target import Guides, Target
 from .ascent import ascend
 from .programs import double_precision
+
+# A guide's unit may be far coarser than a nat.
+_LEAST_GAIN = 1e-12
+_SHORTENINGS = 0.5 ** np.arange(32)
 
 
 @dataclass(frozen=True)
 class Summits:
-    coordinates: Array
-    """Those in which the components differ."""
     places: Array
-    """A row for each component."""
+    """Flat values, a row for each guide; NaN in the coordinates that it does not locate."""
 
     @classmethod
     @double_precision()
     def of(cls, target: Target, prior_draws: Array) -> Summits:
-        if not (found := target.components()):
-            return cls(np.arange(0), np.empty((0, 0)))
-        coordinates, start = target.layout.coordinates(found.latents), np.median(prior_draws, axis=0)
-
-        def log_density(row: jax.Array) -> jax.Array:
-            """The component's index rides along as a last coordinate, which has no gradient."""
-            values = jax.numpy.asarray(start).at[coordinates].set(row[:-1])
-            return found.log_density(values, row[-1].astype(int))
-
-        program = jax.jit(jax.value_and_grad(log_density))
-
-        def measure(rows: Array) -> tuple[Array, Array, Array]:
-            heights, gradients = map(np.array, zip(*map(program, rows), strict=True))
-            is_usable = np.isfinite(heights) & np.isfinite(gradients).all(axis=1)
-            return np.where(is_usable, heights, -np.inf), np.where(is_usable[:, None], gradients, 0), heights
-
-        rows = np.column_stack([np.tile(start[coordinates], (found.count, 1)), np.arange(found.count) + 0.5])
-        return cls(coordinates, ascend(measure, rows, 100, 1e-3)[0][:, :-1])
+        places = [
+            _peaks(guides, target.layout.coordinates(guides.latents), np.median(prior_draws, axis=0))
+            for guides in target.guides()
+        ]
+        return cls(np.vstack([prior_draws[:0], *places]))
 
     def beside(self, value: Array) -> Array:
         """Flat values at each summit, which take their other coordinates from this one."""
-        values = np.tile(value, (len(self.places), 1))
-        values[:, self.coordinates] = self.places
-        return values
+        return np.where(np.isnan(self.places), value, self.places)
+
+
+def _peaks(guides: Guides, coordinates: Array, start: Array) -> Array:
+    def height(row: jax.Array) -> jax.Array:
+        """The guide's index rides along as a last coordinate, which has no gradient."""
+        return guides.height(jax.numpy.asarray(start).at[coordinates].set(row[:-1]), row[-1].astype(int))
+
+    program = jax.jit(jax.value_and_grad(height))
+
+    def measure(rows: Array) -> tuple[Array, Array, Array]:
+        heights, gradients = map(np.array, zip(*map(program, rows), strict=True))
+        is_usable = np.isfinite(heights) & np.isfinite(gradients).all(axis=1)
+        return np.where(is_usable, heights, -np.inf), np.where(is_usable[:, None], gradients, 0), heights
+
+    rows = np.column_stack([np.tile(start[coordinates], (guides.count, 1)), np.arange(guides.count) + 0.5])
+    places = np.tile(start, (guides.count, 1))
+    places[:, coordinates] = ascend(measure, rows, 100, _LEAST_GAIN)[0][:, :-1]
+    return np.where(places == start, np.nan, places)
+
+
+def drops(log_density: Callable[[Array], Array], top: Array, height: float, axes: Array) -> Array:
+    """Along each column of the axes, the mean fall of the density on both sides. A slope cancels."""
+    return height - log_density(top + np.vstack([axes.T, -axes.T])).reshape(2, -1).mean(axis=0)
+
+
+def narrowed(log_density: Callable[[Array], Array], top: Array, height: float, axes: Array) -> Array:
+    """The axes, each halved until the density falls by less than a nat along it."""
+    falls = drops(log_density, top, height, np.kron(_SHORTENINGS, axes)).reshape(len(_SHORTENINGS), -1)
+    return axes * _SHORTENINGS[np.argmax(falls < 1, axis=0)]

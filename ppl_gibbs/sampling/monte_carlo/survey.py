@@ -15,7 +15,7 @@ from .diagnose import nowhere_positive, require_bounded, require_no_nan
 from .fitting import Fit, assess, fit_gaussian, match_moments
 from .funnels import fit_data_pull
 from .kernels import DataPull
-from .modes import Modes, find_modes, fit_highest
+from .modes import Modes, find_modes, fit_highest, with_plateaus
 from .smc import Plan, Route, pilot
 from .summits import Summits
 
@@ -101,10 +101,12 @@ def take_survey(
             fit, climbed = search()
     if not fit:
         raise nowhere_positive(density, starts, weights)
-    if len(prior.summits.places):
-        tops = prior.summits.beside(density.values(fit.gaussian.mean[None], data_pull, power)[0])
-        climbed = np.vstack([density.points(tops, data_pull, power), climbed])
-    modes = find_modes(density, Tempered(scale, weights, data_pull, power), fit, climbed, rng)
+    tempered, tops = Tempered(scale, weights, data_pull, power), prior.summits.places
+    if len(tops):
+        beside_fit = prior.summits.beside(density.values(fit.gaussian.mean[None], data_pull, power)[0])
+        tops = density.points(beside_fit, data_pull, power)
+    modes = find_modes(density, tempered, fit, np.vstack([tops, climbed]), rng)
+    modes = with_plateaus(density, tempered, modes, tops, rng)
     best = modes.fits[0]
     nearby = density.values(
         best.gaussian.points(np.vstack([0 * best.z[:1], 2 * best.z[:128]])), data_pull, power

@@ -9,13 +9,13 @@ from ppl_gibbs.support.arrays import Array
 
 from ...target import Layout
 from ..ascent import ascend
+from ..summits import drops, narrowed
 from .marginal import Marginal
 from .proposal import Proposal
 
 _MOST_MODES = 12
 _STEPS = 30
 _MIRRORS = 24
-_SHORTENINGS = 0.5 ** np.arange(32)
 _SHARES = np.linspace(0.125, 0.875, 7)
 # In standard deviations of the mode that was found: wide enough for the noise of a fit not to matter.
 _DIFFERENCE = 0.3
@@ -40,13 +40,14 @@ def with_further_modes(
     best = memory.theta[lucky]
     suspects = np.vstack([memory.theta[:lucky], split.parted(known)[0]])
     points = np.vstack([best, suspects, _mirrored(split.layout.only(split.outer), best, rng)])
-    heights = marginal.laplace(points, rng)
+    laplace = partial(marginal.laplace, rng=rng)
+    heights = laplace(points)
     each = (effort.spent - before) / marginal.whole_batches(len(points))
     peak, typical = heights[0], heights[0] - proposal.log_density(points[:1])[0]
     if count := int(min(seconds / (each * _STEPS * (size + 1)), 32)):
         mirrors = points[1 + np.argsort(-heights[1:])[: count // 3]]
         starts = np.vstack([mirrors, prior_draws])[:count]
-        climbed, reached = _climbed(lambda theta: marginal.laplace(theta, rng), proposal, starts)
+        climbed, reached = _climbed(laplace, proposal, starts)
         points, heights = np.vstack([points, climbed]), np.append(heights, reached)
     modes, peaks = [proposal], [best]
     for _ in range(_MOST_MODES):
@@ -59,15 +60,15 @@ def with_further_modes(
         # With no valley between, it is only a tail, which the later fits of the proposal will find.
         between = points[top] + _SHARES[:, None, None] * (peaks - points[top])
         factor = proposal.factors[-1]
-        drops = partial(_drops, partial(marginal.laplace, rng=rng), points[top], height, factor)
-        is_spike = top <= len(suspects) and height > peak + _EXCESS and drops(_SHORTENINGS[2:3]).max() > 1
+        is_spike = top <= len(suspects) and height > peak + _EXCESS
+        is_spike = is_spike and drops(laplace, points[top], height, factor / 4).max() > 1
         if not is_spike and not np.all(
-            marginal.laplace(np.concatenate(between), rng).reshape(len(_SHARES), -1).min(axis=0)
+            laplace(np.concatenate(between)).reshape(len(_SHARES), -1).min(axis=0)
             < min(height, peak) - _EXCESS
         ):
             continue
         if is_spike:
-            factor = factor * _SHORTENINGS[np.argmax(drops(_SHORTENINGS) < 1, axis=0)]
+            factor = narrowed(laplace, points[top], height, factor)
         start = Proposal(np.ones(1), points[[top]], factor[None], proposal.dofs[:1])
         mode, is_located = marginal.locate(start, lambda: effort.left > effort.limit / 2, rng)
         if is_located:
@@ -75,14 +76,6 @@ def with_further_modes(
         elif height > peak - _EXCESS:
             return proposal, False
     return Proposal.joined(modes, np.ones(len(modes))), len(modes) <= _MOST_MODES // 2
-
-
-def _drops(
-    log_density: Callable[[Array], Array], top: Array, height: float, factor: Array, shares: Array
-) -> Array:
-    """For each share of each column, the mean fall of the density on both sides. A slope cancels."""
-    steps = np.concatenate(shares[:, None, None] * factor.T)
-    return height - log_density(top + np.vstack([steps, -steps])).reshape(2, len(shares), -1).mean(axis=0)
 
 
 def _mirrored(layout: Layout, theta: Array, rng: np.random.Generator) -> Array:
