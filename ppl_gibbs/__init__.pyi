@@ -1,10 +1,15 @@
 from .analytic import limits as limits
 from .analytic.approximation import Approximation as Approximation
 from .checks.study import validate as validate
+from .comparison.averaging import Average as Average
+from .comparison.averaging import average as average
 from .comparison.bayes_factors import compare as compare
-from .comparison.bayes_factors import prior_sensitivity as prior_sensitivity
 from .comparison.criteria import criteria as criteria
 from .comparison.figures import plot_compare as plot_compare
+from .comparison.hypotheses import restrict as restrict
+from .comparison.parameter import BayesFactor as BayesFactor
+from .comparison.parameter import bayes_factor as bayes_factor
+from .comparison.sensitivity import prior_sensitivity as prior_sensitivity
 from .errors import InputError as InputError
 from .errors import JobsFailed as JobsFailed
 from .errors import ModelError as ModelError

@@ -4,7 +4,7 @@ import contextlib
 import json
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
@@ -31,6 +31,15 @@ Settings = Annotated[
 Roles = Annotated[
     list[str] | None,
     Option("--potential", metavar="NAME=ROLE", help="A Potential's role: prior or likelihood."),
+]
+PriorScales = Annotated[
+    str, Option(metavar="S,S,...", help="Repeat with the priors' scales multiplied by these.")
+]
+Priors = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME|all", help="A prior to scale; repeatable. By default, those on which the models differ."
+    ),
 ]
 Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
 TargetSe = Annotated[float, Option(help="The largest standard error to accept, in nats.")]
@@ -149,9 +158,8 @@ def compare(
     out: Annotated[Path | None, Option(metavar="DIR", help="Write a report, and keep finished jobs.")] = None,
     settings: Settings = None,
     potential: Roles = None,
-    prior_scales: Annotated[
-        str, Option(metavar="S,S,...", help="Repeat with the priors' scales multiplied by these.")
-    ] = "",
+    prior_scales: PriorScales = "",
+    prior: Priors = None,
     seed: Seed = 0,
     target_se: TargetSe = 0.1,
     budget: Budget = None,
@@ -163,23 +171,99 @@ def compare(
     from ppl_gibbs.comparison.figures import comparison_report
     from ppl_gibbs.problem.model_file import build_all, recorded
 
-    options: dict[str, Any] = {
-        "seed": seed,
-        "target_se": target_se,
-        "budget": budget,
-        "max_seconds": max_seconds,
-        "potentials": _pairs(potential),
-    }
+    options = _options(seed, target_se, budget, max_seconds, potential)
     runner = pg.Runner(out, workers=workers, scheduler=scheduler, progress=True)
-    scales = _values(prior_scales)
+    widening = _widening(prior_scales, prior)
     with runner.held():
         built = build_all(models, _pairs(settings))
         table = pg.compare(built, runner=runner, **options)
-        curve = pg.prior_sensitivity(built, scales, runner=runner, **options) if scales else None
-        record = recorded(_pairs(settings), options | ({"prior_scales": scales} if scales else {}))
+        curve = _curve(built, widening, runner, options)
+        record = recorded(_pairs(settings), options | widening)
         report = comparison_report(
             table, curve, settings=record, seeds={"evidence": seed}, timings=runner.seconds
         )
+        runner.publish(report)
+    _finish(report, out)
+
+
+@app.command()
+def bayes_factor(
+    model: Annotated[Path, Argument(metavar="MODEL.py", help="A file that defines build().")],
+    parameter: Annotated[str, Argument(help="A name such as d, or an element such as beta[2].")],
+    null: Annotated[
+        str, Option(metavar="VALUE|LOW,HIGH", help="The null's value, or its interval; an end may be inf.")
+    ] = "0",
+    direction: Annotated[
+        Literal["two-sided", "greater", "less"], Option(help="Of the alternative.")
+    ] = "two-sided",
+    out: Out = DEFAULT_FOLDER,
+    settings: Settings = None,
+    potential: Roles = None,
+    prior_scales: PriorScales = "",
+    prior: Priors = None,
+    seed: Seed = 0,
+    target_se: TargetSe = 0.1,
+    budget: Budget = None,
+    max_seconds: MaxSeconds = None,
+) -> None:
+    """Test one parameter, and plot its prior and posterior."""
+    from ppl_gibbs.comparison.question_figures import parameter_report
+    from ppl_gibbs.problem.model_file import build_all, recorded
+
+    options, widening = (
+        _options(seed, target_se, budget, max_seconds, potential),
+        _widening(prior_scales, prior),
+    )
+    ends = tuple(_values(null))
+    runner = pg.Runner(out, progress=True)
+    with runner.held():
+        (built,) = build_all([model], _pairs(settings), fewest=1).values()
+        test = pg.bayes_factor(built, parameter, ends[0] if len(ends) == 1 else ends, direction, **options)
+        if widening and not prior:
+            widening["priors"] = [test.variable]
+        curve = _curve(test.models, widening, runner, options)
+        record = recorded(_pairs(settings), {"model": model.name} | options | widening)
+        report = parameter_report(test, curve, settings=record, seeds={"evidence": seed})
+        runner.publish(report)
+    _finish(report, out)
+
+
+@app.command()
+def average(
+    models: Annotated[
+        list[Path],
+        Argument(metavar="MODEL.py ...", help="Several models, or one for all subsets of its terms."),
+    ],
+    term: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME",
+            help="A term that may be left out; repeatable. By default, a formula's common terms.",
+        ),
+    ] = None,
+    out: Out = DEFAULT_FOLDER,
+    settings: Settings = None,
+    potential: Roles = None,
+    seed: Seed = 0,
+    target_se: TargetSe = 0.1,
+    budget: Budget = None,
+    max_seconds: MaxSeconds = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Inclusion probabilities and Bayes factors of terms, over many models."""
+    from ppl_gibbs.comparison.question_figures import average_report
+    from ppl_gibbs.problem.model_file import build_all, recorded
+
+    options = _options(seed, target_se, budget, max_seconds, potential)
+    runner = pg.Runner(out, workers=workers, scheduler=scheduler, progress=True)
+    with runner.held():
+        built = build_all(models, _pairs(settings), fewest=1)
+        result = pg.average(
+            built if len(built) > 1 else built.popitem()[1], term or None, runner=runner, **options
+        )
+        record = recorded(_pairs(settings), options)
+        report = average_report(result, settings=record, seeds={"evidence": seed}, timings=runner.seconds)
         runner.publish(report)
     _finish(report, out)
 
@@ -278,6 +362,33 @@ def _finish(result: pg.Report, out: Path | None) -> None:
     if out:
         print(printable(f"Report: {out / 'report.html'}"))
     raise typer.Exit(not result.ok)
+
+
+def _options(
+    seed: int, target_se: float, budget: int | None, max_seconds: float | None, roles: list[str] | None
+) -> dict[str, Any]:
+    options = {"seed": seed, "target_se": target_se, "budget": budget, "max_seconds": max_seconds}
+    return options | {"potentials": _pairs(roles)}
+
+
+def _widening(scales: str, priors: list[str] | None) -> dict[str, Any]:
+    if priors and not scales:
+        raise InputError("--prior names what --prior-scales widens; give that too.")
+    return (
+        {"prior_scales": _values(scales), "priors": "all" if priors == ["all"] else priors or None}
+        if scales
+        else {}
+    )
+
+
+def _curve(
+    models: dict[str, Any], widening: dict[str, Any], runner: pg.Runner, options: dict[str, Any]
+) -> Any:
+    if not widening:
+        return None
+    return pg.prior_sensitivity(
+        models, widening["prior_scales"], priors=widening["priors"], runner=runner, **options
+    )
 
 
 def _value(text: str) -> Any:

@@ -7,8 +7,8 @@ import numpy as np
 from ppl_gibbs.comparison.sweeps import over_widths
 from ppl_gibbs.problem.experiment import Experiment
 from ppl_gibbs.problem.specification import Problem
-from ppl_gibbs.sampling.api import PreparedModel
 from ppl_gibbs.sampling.nuts import mcse
+from ppl_gibbs.sampling.prepared import PreparedModel
 from ppl_gibbs.sampling.result import Evidence
 from ppl_gibbs.support.arrays import Array
 

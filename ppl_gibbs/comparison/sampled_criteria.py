@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ppl_gibbs.errors import InputError
-from ppl_gibbs.sampling.api import PreparedModel, evidence
+from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.sampling.laplace import laplace
 from ppl_gibbs.sampling.predictive_fit import MOST_WAIC_VARIANCE, leave_one_out, not_pointwise, waic
+from ppl_gibbs.sampling.prepared import PreparedModel
 from ppl_gibbs.sampling.result import Evidence
 
 from .criterion import Criterion, marked, too_few

@@ -33,7 +33,10 @@ def _content(value: Any) -> Any:
         return vars(value)
     if hasattr(value, "free_RVs"):
         tags = {
-            name: [getattr(variable.tag, key, None) for key in ("role", "beta", "is_loss")]
+            name: [
+                getattr(variable.tag, key, None)
+                for key in ("role", "beta", "is_loss", "default_prior", "stands_in")
+            ]
             for name, variable in value.named_vars.items()
         }
         return tags, graph_key(value.value_vars, [*value.logp(sum=False), *value.basic_RVs])

@@ -58,6 +58,8 @@ class ModelFile:
         return name in self.parameters or any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
 
     def build(self, settings: Mapping[str, Any]) -> Any:
+        from ppl_gibbs.support.formula_models import as_pymc  # A likelihood's file may need no PyMC.
+
         for name in settings:
             if not self.accepts(name):
                 raise unknown(f"setting for {self.path.name}:", name, self.parameters)
@@ -66,9 +68,11 @@ class ModelFile:
             if is_named and parameter.default is parameter.empty and name not in settings:
                 raise InputError(f"{self.path} needs a value for {name}: add --set {name}=...")
         with _running(self.path):
-            model = self._defined["build"](**settings)
+            model = as_pymc(self._defined["build"](**settings))
         if not hasattr(model, "free_RVs"):
-            raise InputError(f"build() in {self.path} must return a pm.Model, not {type(model).__name__}.")
+            raise InputError(
+                f"build() in {self.path} must return a PyMC or Bambi model, not {type(model).__name__}."
+            )
         return model
 
     def known_answer(self, settings: Mapping[str, Any]) -> tuple[float, float] | None:
@@ -94,7 +98,7 @@ def recorded(arguments: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, 
     return {**renamed, **arguments}
 
 
-def build_all(paths: Sequence[Path], settings: Mapping[str, Any]) -> dict[str, Any]:
+def build_all(paths: Sequence[Path], settings: Mapping[str, Any], fewest: int = 2) -> dict[str, Any]:
     """The models by name, each with the settings that it takes and with its Potentials' roles."""
     files = [ModelFile(path) for path in paths]
     stems = [path.stem for path in paths]
@@ -102,8 +106,8 @@ def build_all(paths: Sequence[Path], settings: Mapping[str, Any]) -> dict[str, A
         if not any(file.accepts(key) for file in files):
             raise unknown("setting", key, {name for file in files for name in file.parameters})
     names = stems if len(set(stems)) == len(paths) else list(map(str, paths))
-    if len(set(names)) < max(len(paths), 2):
-        raise InputError("compare needs two or more different model files.")
+    if len(set(names)) < max(len(paths), fewest):
+        raise InputError("Give two or more different model files.")
     models = {}
     for name, file in zip(names, files, strict=True):
         models[name] = file.build({key: value for key, value in settings.items() if file.accepts(key)})

@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from decimal import MAX_EMAX, Context, Decimal
 from typing import Any
 
 _IN_ASCII = {
@@ -20,6 +21,9 @@ _IN_ASCII = {
     "─": "-",
     "±": "+/-",
     "×": "x",
+    "≠": "!=",
+    "≤": "<=",
+    "≥": ">=",
     "∞": "inf",
     "√": "sqrt",
 }
@@ -55,6 +59,12 @@ def printable(text: str) -> str:
     plain = {ord(sign): name for sign, name in _IN_ASCII.items() if not sign.encode(encoding, "ignore")}
     text = "".join(character if character.isprintable() or character == "\n" else "?" for character in text)
     return text.translate(plain).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def factor(log_value: float) -> str:
+    """A number of any size, from its logarithm."""
+    value = Decimal(log_value).exp(Context(prec=3, Emax=MAX_EMAX))
+    return f"{value:,f}" if value < 1e6 else f"{value:.2e}"
 
 
 def with_error(value: float, se: float) -> str:

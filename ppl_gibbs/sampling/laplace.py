@@ -8,7 +8,7 @@ from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.process import one_blas_thread
 
 from .from_pymc.graph import ModelGraph
-from .from_pymc.model_target import with_a_target
+from .from_pymc.model_target import ModelTarget, with_a_target
 from .from_pymc.reduction import reduced
 from .monte_carlo.charts import Gaussian
 from .monte_carlo.density import LIKELIHOOD, Density, Tempered, combine
@@ -31,7 +31,9 @@ class Laplace:
 def laplace(graph: ModelGraph, seed: int = 0) -> Laplace:
     if graph.discrete:
         return Laplace(np.nan, np.nan)
-    return with_a_target(reduced(graph), lambda target: _laplace(target, np.random.default_rng(seed)))
+    return with_a_target(
+        ModelTarget(reduced(graph)), lambda target: _laplace(target, np.random.default_rng(seed))
+    )
 
 
 def _laplace(target: Target, rng: np.random.Generator) -> Laplace:

@@ -91,6 +91,8 @@ class Target(Protocol):
     draws_follow_prior: bool = True
     stepped: tuple[int, ...] = ()
     """The latents that act only through steps, which gradients do not see."""
+    walled: tuple[int, ...] = ()
+    """The latents on which it depends whether the density is zero. Gradients do not see that either."""
     is_in_order: bool = False
     """Its exchangeable components are sorted. That suits them only if they are well apart."""
     is_constrained: bool = False

@@ -9,10 +9,11 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.graph.basic import Variable
+from pytensor.compile.ops import ViewOp
+from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
@@ -27,11 +28,19 @@ from .process import ignoring_warnings
 class Batched:
     """`outputs` as a function of a batch of each `given` variable. Other random variables are drawn."""
 
-    def __init__(self, outputs: Sequence[Variable], given: Sequence[Variable] = (), *, optimise: bool = True):
+    def __init__(
+        self,
+        outputs: Sequence[Variable],
+        given: Sequence[Variable] = (),
+        *,
+        optimise: bool = True,
+        is_density: bool = False,
+    ):
+        """Without `optimise`, which is slow, an invalid parameter raises, unless this `is_density`."""
         inputs = [plain(variable).type() for variable in given]
         stand_ins = {old: old.type.filter_variable(new) for old, new in zip(given, inputs, strict=True)}
         outputs = inlined(rebuilt([plain(output) for output in outputs], stand_ins))
-        if optimise:  # Once vectorised, one invalid parameter would void the whole batch.
+        if optimise or is_density:  # Once vectorised, one invalid parameter would void the whole batch.
             checks = in2out(local_check_parameter_to_ninf_switch)
             outputs = rewrite_graph(outputs, include=(), custom_rewrite=checks)
         count = pt.lscalar("count")
@@ -79,10 +88,16 @@ def _vectorised(variables: Sequence[Variable], batches: dict[Variable, Variable]
     return list(vectorize_graph(list(variables), batches)) if variables and batches else list(variables)
 
 
+@node_rewriter([ViewOp])
+def _without_view(_: FunctionGraph, node: Apply) -> list[Variable]:
+    """The mark of a Deterministic, which PyTensor would vectorise as a loop in Python."""
+    return node.inputs
+
+
 def inlined(outputs: list[Variable]) -> list[Variable]:
     """Open up PyMC's composite distributions, so that only elementary random variables remain."""
     fgraph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False)
     if any(type(variable.type).__name__ == "XTensorType" for variable in fgraph.variables):
         rewrite_graph(fgraph, include=("lower_xtensor",))
-    in2out(inline, ignore_newtrees=False).apply(fgraph)
+    in2out(inline, _without_view, ignore_newtrees=False).apply(fgraph)
     return list(fgraph.outputs)

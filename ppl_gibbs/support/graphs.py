@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.pytensorf import constant_fold
+from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
@@ -76,10 +77,21 @@ def plain(variable: Variable) -> Variable:
     return pt.as_tensor(variable, allow_xtensor_conversion=True)
 
 
+def frozen(variables: list[Variable]) -> dict[Variable, Variable]:
+    """The current value of each piece of shared data, such as `pm.Data` or the length of a dimension."""
+    return {
+        source: source.type.constant_type(source.type, source.get_value(), name=source.name)
+        for source in graph_inputs(variables)
+        if isinstance(source, SharedVariable) and not isinstance(source.type, RandomType)
+        if not is_switch(source)
+    }
+
+
 def shape_of(variable: Variable) -> tuple[int, ...]:
     if None not in variable.type.shape:
         return tuple(variable.type.shape)
-    return tuple(int(length) for length in value_of(plain(variable).shape))
+    (shape,) = rebuilt([plain(variable).shape], frozen([variable]))
+    return tuple(map(int, value_of(shape)))
 
 
 def value_of(variable: Variable) -> Array:
@@ -94,6 +106,11 @@ def value_of(variable: Variable) -> Array:
 def is_fixed(variable: Variable) -> bool:
     """Whether it depends on constants alone."""
     return all(isinstance(source, Constant) for source in graph_inputs([variable]))
+
+
+def is_switch(variable: Variable) -> bool:
+    """Whether it is shared data that change between runs of one model, and so must never become constant."""
+    return hasattr(variable.tag, "is_switch")
 
 
 def is_random(node: Apply) -> bool:

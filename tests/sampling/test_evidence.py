@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_gibbs as pg
-from ppl_gibbs.sampling.api import PreparedModel
 from ppl_gibbs.sampling.monte_carlo import smc
+from ppl_gibbs.sampling.prepared import PreparedModel
 from ppl_gibbs.support.process import limited_cores
 
 

@@ -11,6 +11,7 @@ from ppl_gibbs.report.record import Check
 from ppl_gibbs.sampling.from_pymc.graph import snapshot
 from ppl_gibbs.sampling.from_pymc.model_target import ModelTarget
 from ppl_gibbs.sampling.monte_carlo.replicates import CHAINS
+from ppl_gibbs.support.formula_models import as_pymc
 
 from ..suite import Suite
 from . import jobs
@@ -25,6 +26,7 @@ class ModelSuite(Suite):
     ):
         """`known` is the log evidence and its own standard error."""
         super().__init__(title, settings, seed, 7)
+        model = as_pymc(model)
         self._arguments = {"model": model, "potentials": potentials}
         self.known = known
         graph = snapshot(model, potentials)

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
+import cachetools
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -70,15 +72,8 @@ def named_draws(target: GraphTarget, labels: Labels, values: Array, rng: np.rand
     given = dict(zip(graph.continuous, parts, strict=True)) | target.summation.draws(
         parts, chains * draws, rng
     )
-    # Without observed variables, the loss terms are the only pointwise quantities.
-    pointwise = list(graph.observed) or graph.potentials_in("likelihood")
-    expressions = [
-        *on_log_scale(graph.in_values(graph.outputs.values())),
-        *(graph.log_terms[name] for name in pointwise),
-    ]
-    results = Batched(expressions, [graph.values[name] for name in given])(
-        chains * draws, rng, *given.values()
-    )
+    pointwise = _pointwise(graph)
+    results = _outputs(target, tuple(given))(chains * draws, rng, *given.values())
     arrays = iter(
         np.ascontiguousarray(result).reshape(chains, draws, *result.shape[1:]) for result in results
     )
@@ -87,6 +82,21 @@ def named_draws(target: GraphTarget, labels: Labels, values: Array, rng: np.rand
         for group, names in [("posterior", list(graph.outputs)), ("log_likelihood", pointwise)]
     }
     return xr.DataTree.from_dict(groups | {"observed_data": labels.dataset(observations(graph), [])})
+
+
+def _pointwise(graph: ModelGraph) -> list[str]:
+    """Without observed variables, the loss terms are the only pointwise quantities."""
+    return list(graph.observed) or graph.potentials_in("likelihood")
+
+
+@cachetools.cached(WeakKeyDictionary(), key=lambda target, given: target)
+def _outputs(target: GraphTarget, given: tuple[str, ...]) -> Batched:
+    graph = target.graph
+    expressions = [
+        *on_log_scale(graph.in_values(graph.outputs.values())),
+        *(graph.log_terms[name] for name in _pointwise(graph)),
+    ]
+    return Batched(expressions, [graph.values[name] for name in given])
 
 
 def thinned_posterior(

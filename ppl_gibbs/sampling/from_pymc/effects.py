@@ -5,7 +5,7 @@ and indexed spellings of one model all come to the same products of such draws.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -69,6 +69,8 @@ class Effects:
         """Each prior that has a scale parameter, with the latent that it belongs to."""
         self.unread: list[str] = graph.potentials_in("prior")
         """The priors whose scale cannot be told."""
+        self.bent: dict[float, set[Variable]] = defaultdict(set)
+        """The draws inside non-linear factors, by their `variety`."""
         self._graph = graph
         self._sums: dict[Variable, Sum] = {}
         self._sizes: dict[Variable, int] = {}
@@ -100,7 +102,9 @@ class Effects:
         self._reach(*inputs)
         if not self._sum(*inputs):
             return set()
-        return {Product(variety=variety or max(map(self._variety, inputs)))}
+        variety = variety or max(map(self._variety, inputs))
+        self.bent[variety] |= {draw for term in self._sum(*inputs) for draw, _ in term.draws}
+        return {Product(variety=variety)}
 
     def _variety(self, x: Variable) -> int:
         """Indexing and broadcasting repeat values; data make new ones."""

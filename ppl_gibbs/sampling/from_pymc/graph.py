@@ -12,14 +12,13 @@ import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
-from pytensor.compile import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.type import RandomType
 
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.support.arrays import Array
-from ppl_gibbs.support.graphs import is_random, plain, rebuilt, shape_of, value_of
+from ppl_gibbs.support.graphs import frozen, is_random, plain, rebuilt, shape_of, value_of
 
 from .equations import without_sensitivities
 from .foreign import with_known_shapes
@@ -164,10 +163,15 @@ class ModelGraph:
         return [name for name in self.potentials if self.roles[name] == role]
 
 
+def require_model(model: Any) -> pm.Model:
+    if not isinstance(model, pm.Model):
+        raise ModelError(f"Expected a pm.Model or a bambi.Model, not {type(model).__name__}.")
+    return model
+
+
 def snapshot(model: pm.Model, roles: Mapping[str, str] | None = None) -> ModelGraph:
     """Copy `model`, or raise `ModelError` if it has no evidence that can be estimated."""
-    if not isinstance(model, pm.Model):
-        raise ModelError(f"Expected a pm.Model, not {type(model).__name__}.")
+    require_model(model)
     if pytensor.config.floatX != "float64":
         raise ModelError("The evidence needs double precision: set PyTensor's floatX to 'float64'.")
     observations = [model.rvs_to_values[rv] for rv in model.observed_RVs]
@@ -181,13 +185,13 @@ def snapshot(model: pm.Model, roles: Mapping[str, str] | None = None) -> ModelGr
         outputs={variable.name: variable for variable in [*model.free_RVs, *model.deterministics]},
         transforms=transforms,
         data={
-            rv.name: value_of(plain(rebuilt([data], _frozen([data]))[0]))
+            rv.name: value_of(plain(rebuilt([data], frozen([data]))[0]))
             for rv, data in zip(model.observed_RVs, observations, strict=True)
         },
-        roles=_potential_roles(model, roles or {}),
+        roles=potential_roles(model, roles or {}),
         altered=not all(map(keeps_density, transforms.values())),
     )
-    graph = graph.substitute(_frozen([*model.basic_RVs, *model.potentials, *model.deterministics]))
+    graph = graph.substitute(frozen([*model.basic_RVs, *model.potentials, *model.deterministics]))
     graph = _without_missing_responses(graph)
     _require_defined_evidence(graph)
     for rewrite in (dense_products, without_sensitivities, with_known_shapes):
@@ -196,15 +200,7 @@ def snapshot(model: pm.Model, roles: Mapping[str, str] | None = None) -> ModelGr
     return graph
 
 
-def _frozen(variables: list[Variable]) -> dict[Variable, Variable]:
-    return {
-        source: source.type.constant_type(source.type, source.get_value(), name=source.name)
-        for source in graph_inputs(variables)
-        if isinstance(source, SharedVariable) and not isinstance(source.type, RandomType)
-    }
-
-
-def _potential_roles(model: pm.Model, given: Mapping[str, str]) -> dict[str, str]:
+def potential_roles(model: pm.Model, given: Mapping[str, str]) -> dict[str, str]:
     roles = {potential.name: getattr(potential.tag, "role", "") for potential in model.potentials}
     for name, role in given.items():
         if name not in roles:
@@ -296,7 +292,8 @@ def _require_defined_evidence(graph: ModelGraph) -> None:
         if getattr(rv.owner.op, "name", None) in ("flat", "half_flat"):
             raise ModelError(
                 f"{name!r} has an improper (flat) prior, so the evidence is undefined. "
-                "Give it a proper prior, such as pm.Normal or pm.HalfNormal with a plausible scale."
+                "Give it a proper prior, such as pm.Normal or pm.HalfNormal with a plausible scale, or use "
+                "`compare` on models that all share it."
             )
         if type(rv.owner.op).__name__ == "CensoredRV":
             raise ModelError(f"{name!r} is censored, so its prior has point masses. Use pm.Truncated for it.")

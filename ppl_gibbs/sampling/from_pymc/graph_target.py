@@ -16,6 +16,7 @@ from .graph import ModelGraph
 from .prior import prior_sampler, untrusted_latents
 from .summation import Summation
 from .transforms import Steps
+from .walls import walled_latents
 
 # Floats end near exp(±709).
 _EXTREME_LOG = 700.0
@@ -34,6 +35,9 @@ class GraphTarget(Target):
             latent
             for latent, name in enumerate(self.layout.names)
             if isinstance(graph.transforms[name], Steps)
+        )
+        self.walled = tuple(
+            sorted(map(self.layout.names.index, walled_latents(graph) & {*self.layout.names}))
         )
         self._terms = list(itertools.chain(*self.summation.groups))
         self._draw = prior_sampler(graph)

@@ -1,7 +1,7 @@
 """A PyMC model as a `Target` that JAX computes."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -13,11 +13,13 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from ppl_gibbs.errors import ModelError
+from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.graphs import rebuilt, shape_of
 
 from ..target import Guides, WideRegression
 from .components import components
 from .distances import distances
+from .flat_priors import CORRECTION
 from .graph import ModelGraph
 from .graph_target import GraphTarget
 from .hierarchy import find_hierarchy
@@ -45,8 +47,11 @@ class ModelTarget(GraphTarget):
         self.rounding = 1e-9 * any(
             isinstance(transform, Accumulated) for transform in graph.transforms.values()
         )
-        self.data = self._program.data
         self.structure = self._program.structure()
+
+    @property
+    def data(self) -> Sequence[Array]:  # type: ignore[override]
+        return self._program.data
 
     @cached_property
     def log_terms(self) -> Callable[..., Any]:
@@ -65,7 +70,7 @@ class ModelTarget(GraphTarget):
 
     def guides(self) -> Iterator[Guides]:
         _, constraint, likelihood = self.summation.groups
-        terms, choice = [term for _, term in constraint + likelihood], pt.lscalar()
+        terms, choice = [term for name, term in constraint + likelihood if name != CORRECTION], pt.lscalar()
         if sums := components(terms):
             chosen = {x: parts[choice % shape_of(parts)[0]].reshape(shape_of(x)) for x, parts in sums.items()}
             total = pt.add(*(term.sum() for term in rebuilt([term for _, term in self._terms], chosen)))
@@ -105,18 +110,17 @@ class ModelTarget(GraphTarget):
         return None
 
 
-def with_a_target[R](graph: ModelGraph, use: Callable[[GraphTarget], R]) -> R:
-    """Use the graph through JAX if that works, and otherwise without gradients.
+def with_a_target[R](target: ModelTarget, use: Callable[[GraphTarget], R]) -> R:
+    """Use the target through JAX if that works, and otherwise without gradients.
 
     To look for an obstacle first would cost every model one more trace.
     """
-    target = ModelTarget(graph)
     try:
         return use(target)
     except _JAX_FAILURES as error:
         if isinstance(error, ModelError) or not (obstacle := target.obstacle()):
             raise
-    return use(NumpyTarget(graph, obstacle))
+    return use(NumpyTarget(target.graph, obstacle))
 
 
 def _grouped(function: Callable[..., Any], counts: list[int], *arguments: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from pytensor.compile.mode import JAX
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import node_rewriter, out2in
+from pytensor.graph.traversal import graph_inputs
 from pytensor.link.utils import fgraph_to_python
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.elemwise import Elemwise
@@ -21,7 +22,7 @@ from pytensor.tensor.type import TensorType
 
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.graph_key import Opaque, graph_key
-from ppl_gibbs.support.graphs import operation
+from ppl_gibbs.support.graphs import is_switch, operation, rebuilt
 from ppl_gibbs.support.process import ignoring_warnings
 
 from .indices import has_computed_index
@@ -51,9 +52,14 @@ _SINGULAR = {
 class Program:
     fgraph: FunctionGraph
     """Takes the original inputs, then the data."""
-    data: list[Array]
+    switches: list[Variable]
+    constants: list[Array]
     """The scalars in one array, then the arrays."""
     computed_indices: frozenset[Apply]
+
+    @property
+    def data(self) -> list[Array]:
+        return [*(switch.get_value() for switch in self.switches), *self.constants]
 
     def structure(self) -> str | None:
         """Equal for programs that differ only in their data; None if that cannot be told."""
@@ -138,7 +144,11 @@ def _range_checked(function: Callable[..., Any], node: Apply) -> Callable[..., A
 
 def program(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Program:
     """Optimise the graph and lift its data out, so that new data of the same shape need no compilation."""
-    fgraph = FunctionGraph(list(inputs), list(outputs), clone=True)
+    switches = list(filter(is_switch, graph_inputs(outputs)))
+    given = {switch: switch.type() for switch in switches}
+    fgraph = FunctionGraph(
+        [*inputs, *given.values()], rebuilt(outputs, given) if given else list(outputs), clone=True
+    )
     with np.errstate(all="ignore"):
         _REWRITER.rewrite(fgraph)
     for rewriter in (_select_first, _one_logarithm):
@@ -158,7 +168,7 @@ def program(inputs: Sequence[Variable], outputs: Sequence[Variable]) -> Program:
         fgraph.add_input(argument := constant.type())
         fgraph.replace(constant, argument)
     values = [np.array([c.data.item() for c in scalars], float), *(c.data for c in arrays)]
-    return Program(fgraph, values, frozenset(computed))
+    return Program(fgraph, switches, values, frozenset(computed))
 
 
 def _is_data(fgraph: FunctionGraph, variable: Variable) -> bool:

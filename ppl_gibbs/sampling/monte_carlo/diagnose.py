@@ -31,9 +31,9 @@ def require_no_nan(target: Target, terms_at: Terms, values: Array, anchor: Array
             continue
         if anchor is None:
             raise _undefined_term(target, outside[0])
-        inside, outside = _border(lambda at, term=term: terms_at(at)[:, term] < np.inf, anchor, outside)  # type: ignore[misc]
-        peak, border = terms_at(anchor[None])[0, term], terms_at(inside)
-        heights = np.where(border[:, PRIOR] == -np.inf, -np.inf, border[:, term])
+        inside, outside = border(lambda at, term=term: terms_at(at)[:, term] < np.inf, anchor, outside)  # type: ignore[misc]
+        peak, edge = terms_at(anchor[None])[0, term], terms_at(inside)
+        heights = np.where(edge[:, PRIOR] == -np.inf, -np.inf, edge[:, term])
         high = np.argsort(-heights)[: np.sum(heights > peak - _OVERFLOW_DROP - target.layout.size)]
         # Whether overflow cuts off any mass is judged later, from the posterior.
         for row, names in zip(high, target.overflowing(inside[high]) if len(high) else [], strict=True):
@@ -41,7 +41,7 @@ def require_no_nan(target: Target, terms_at: Terms, values: Array, anchor: Array
                 raise _undefined_term(target, outside[row] * (1 + 1e-9) - 1e-9 * anchor)
 
 
-def _border(is_inside: Callable[[Array], Array], start: Array, outside: Array) -> tuple[Array, Array]:
+def border(is_inside: Callable[[Array], Array], start: Array, outside: Array) -> tuple[Array, Array]:
     inside = start
     for _ in range(50):
         middle = (inside + outside) / 2
@@ -62,7 +62,7 @@ def lost_to_overflow(target: Target, terms_at: Terms, values: Array, weights: Ar
     blocked = np.flatnonzero(np.isinf(heights(beyond)))[:32]
     if not len(blocked):
         return []
-    inside, _ = _border(lambda at: np.isfinite(heights(at)), values[blocked], beyond[blocked])
+    inside, _ = border(lambda at: np.isfinite(heights(at)), values[blocked], beyond[blocked])
     reached = inside[heights(inside) > np.quantile(heights(values), 0.01) - 3][:8]
     at_walls = target.overflowing(reached) if len(reached) else []
     names = ", ".join(map(repr, dict.fromkeys(itertools.chain(*at_walls))))

@@ -1,6 +1,7 @@
 """Climb from many starts and fit a Gaussian at each separate peak."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.special import logsumexp
@@ -109,10 +110,7 @@ def with_plateaus(
     density: Density, tempered: Tempered, modes: Modes, tops: Array, rng: np.random.Generator
 ) -> Modes:
     """Add a fit at each of the `tops` that the fits do not explain. Gradients cannot see a peak's cliffs."""
-
-    def heights(points: Array) -> Array:
-        terms = density.evaluate(tempered, tempered.chart.whiten(points)).terms
-        return combine(terms, tempered.weights) - tempered.chart.log_volume
+    heights = partial(heights_at, density, tempered)
 
     def unexplained(points: Array) -> Array:
         found, explained = heights(points), logsumexp(modes.mixture.log_parts(points), axis=1)
@@ -130,6 +128,11 @@ def with_plateaus(
             fits = sorted([*modes.fits, replace(fit, elbo=log_mass)], key=lambda fit: -fit.elbo)
             modes = replace(modes, fits=fits)
     return modes
+
+
+def heights_at(density: Density, tempered: Tempered, points: Array) -> Array:
+    terms = density.evaluate(tempered, tempered.chart.whiten(points)).terms
+    return combine(terms, tempered.weights) - tempered.chart.log_volume
 
 
 def _likely_places(density: Density, tempered: Tempered, first: Gaussian) -> Array:

@@ -60,7 +60,7 @@ class Routes:
         if not self.target.has_gradient:
             self.effort.charge(len(values) * self.cost.gradient)
             return self.target.totals(values)
-        if "density" in vars(self):
+        if "density" in vars(self) or (self.target.walled and self.size <= MOST_OUTER):
             return self.density.terms(values)
         return Pointwise(self.target).totals(values)
 
@@ -94,7 +94,13 @@ class Routes:
                 return
         splits = find_splits(self.target, weights, self._rng) if route == "auto" else []
         by_theta = Conditional(
-            self.prior.rough_draws, self.prior.summits, self.target.stepped, given, replicates, self._rng
+            self.prior.rough_draws,
+            self.prior.summits,
+            self.target.stepped,
+            bool(self.target.walled),
+            given,
+            replicates,
+            self._rng,
         )
         conditional = partial(self._conditional, by_theta, weights, splits)
         joint = partial(self._joint, weights, route, given, replicates)
@@ -133,7 +139,7 @@ class Routes:
         return source.levels(density, has_alternative=has_groups or suits_joint)
 
     def _direct(self, source: Conditional, weights: Array) -> Iterator[Level]:
-        if self._is_blind or self._is_rugged(weights):
+        if self._is_blind or self.target.walled or self._is_rugged(weights):
             whole = WholeDensity(self.target.layout, self.terms, weights, self.cost.gradient, self.effort)
             yield from source.levels(whole, has_alternative=True)
 

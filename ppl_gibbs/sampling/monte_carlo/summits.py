@@ -1,4 +1,4 @@
-"""The peaks of a target's guides. A narrow mode there may draw no other climb."""
+"""Places where a narrow mode may lie that draws no climb: the peaks of guides, and the far sides of gaps."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,10 +10,12 @@ from ppl_gibbs.support.arrays import Array
 
 from ..target import Guides, Target
 from .ascent import ascend
+from .diagnose import border
 from .programs import double_precision
 
 # A guide's unit may be far coarser than a nat.
 _LEAST_GAIN = 1e-12
+_REACHES = np.geomspace(1e-4, 30, 48)
 _SHORTENINGS = 0.5 ** np.arange(32)
 
 
@@ -54,9 +56,21 @@ def _peaks(guides: Guides, coordinates: Array, start: Array) -> Array:
     return np.where(places == start, np.nan, places)
 
 
+def across_gaps(log_density: Callable[[Array], Array], start: Array, axes: Array) -> Array:
+    """Where the density becomes positive again, on a line from `start` along a column of the axes."""
+    lines = start + _REACHES[:, None, None] * np.vstack([axes.T, -axes.T])
+    is_inside = np.isfinite(log_density(np.concatenate(lines))).reshape(lines.shape[:2])
+    reentered = ~is_inside[:-1] & is_inside[1:]
+    if not reentered.any():
+        return lines[0, :0]
+    return border(lambda at: np.isfinite(log_density(at)), lines[1:][reentered], lines[:-1][reentered])[0]
+
+
 def drops(log_density: Callable[[Array], Array], top: Array, height: float, axes: Array) -> Array:
     """Along each column of the axes, the mean fall of the density on both sides. A slope cancels."""
-    return height - log_density(top + np.vstack([axes.T, -axes.T])).reshape(2, -1).mean(axis=0)
+    sides = log_density(top + np.vstack([axes.T, -axes.T])).reshape(2, -1)
+    # Beside a wall, only the open side tells the width.
+    return height - np.where(np.isneginf(sides), sides[::-1], sides).mean(axis=0)
 
 
 def narrowed(log_density: Callable[[Array], Array], top: Array, height: float, axes: Array) -> Array:

@@ -1,7 +1,7 @@
 """Look over a density before sampling it, and lay out the two kinds of route to it."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -15,14 +15,15 @@ from .diagnose import nowhere_positive, require_bounded, require_no_nan
 from .fitting import Fit, assess, fit_gaussian, match_moments
 from .funnels import fit_data_pull
 from .kernels import DataPull
-from .modes import Modes, find_modes, fit_highest, with_plateaus
+from .modes import Modes, find_modes, fit_highest, heights_at, with_plateaus
 from .smc import Plan, Route, pilot
-from .summits import Summits
+from .summits import Summits, across_gaps
 
 BASE = np.array([1.0, 0, 0, 0])
 WHOLE_PRIOR = np.array([1.0, 1, 0, 0])
 FITTED = np.array([0, 0, 0, 1.0])
 _FITTED_STAGE_LENGTH = 0.4
+_MOST_GAP_AXES = 256
 _MOST_SEARCHED_DRAWS = 1_000_000
 
 
@@ -108,6 +109,12 @@ def take_survey(
     modes = find_modes(density, tempered, fit, np.vstack([tops, climbed]), rng)
     modes = with_plateaus(density, tempered, modes, tops, rng)
     best = modes.fits[0]
+    if density.target.walled:
+        heights, draws = partial(heights_at, density, tempered), best.gaussian.points(best.z)
+        axes = scale.basis[:, density.layout.coordinates(density.target.walled)[:_MOST_GAP_AXES]]
+        # Fits that lean on walls are too poor to weigh one side of a gap against the other.
+        if len(across_gaps(heights, draws[np.argmax(heights(draws))], axes)):
+            modes = replace(modes, complete=False)
     nearby = density.values(
         best.gaussian.points(np.vstack([0 * best.z[:1], 2 * best.z[:128]])), data_pull, power
     )

@@ -52,6 +52,9 @@ class Direct(Marginal):
     def compile(self) -> None:
         pass
 
+    def is_usable(self, starts: Array, tops: Array, rng: np.random.Generator) -> bool:
+        return bool(np.isfinite(self.memory.heights[0]))
+
     def _fit(self, theta: Array, rng: np.random.Generator) -> Fit:
         self.density.effort.charge(1e-5 * len(theta))
         heights, likelihoods, x = self.density.gradients(theta, np.empty((len(theta), 0)))

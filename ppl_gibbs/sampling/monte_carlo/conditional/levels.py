@@ -14,7 +14,7 @@ from ..summits import Summits
 from ..verdict import LIMITS, Findings, faults
 from .density import ConditionalDensity, NoCurvature
 from .direct import Direct
-from .further_modes import with_further_modes
+from .further_modes import across_walls, with_further_modes
 from .inner import Setting
 from .marginal import Marginal
 from .proposal import Proposal
@@ -39,6 +39,7 @@ class Conditional:
     prior_draws: Array
     summits: Summits
     stepped: tuple[int, ...]
+    has_walls: bool
     given: Array | None
     replicates: int
     rng: np.random.Generator
@@ -85,6 +86,8 @@ class Conditional:
             seconds = max((2 * half - effort.left) / 4, _SEARCH_SECONDS * (split.sizes[0] > 2))
             known = tops if self.given is None else np.vstack([tops, self.given[::8]])
             proposal, is_complete = with_further_modes(marginal, proposal, theta, known, seconds, rng)
+            if self.has_walls and is_complete:
+                proposal, is_complete = across_walls(marginal, proposal, theta, rng)
             if not is_complete:
                 return
         effort.activity = f"tuning the integral over {', '.join(split.names(split.inner))}"

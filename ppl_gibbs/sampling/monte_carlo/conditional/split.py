@@ -98,7 +98,9 @@ class _Probe:
         self._layout, self._weights = target.layout, weights
         self._pointwise = Pointwise(target)
         self._sizes = [math.prod(shape) for shape in self._layout.shapes]
-        smooth = [latent for latent in range(len(self._sizes)) if latent not in target.stepped]
+        # The draws of θ can straddle a wall, which no fit of x could.
+        self._walled = target.walled if self._size(target.walled) <= MOST_OUTER else ()
+        smooth = [latent for latent in range(len(self._sizes)) if latent not in target.stepped + self._walled]
         self._largest_first = sorted(smooth, key=lambda latent: -self._sizes[latent])
         self._large = [
             latent
@@ -110,7 +112,9 @@ class _Probe:
 
     def _totals(self, values: Array) -> Array:
         """The log prior, with any constraint, and the log likelihood."""
-        prior, constraint, likelihood = (terms.sum() for terms in self._pointwise(values))
+        prior, constraint, likelihood = (
+            terms.sum(where=~(np.isneginf(terms) & bool(self._walled))) for terms in self._pointwise(values)
+        )
         return np.array([prior + constraint, likelihood if self._weights[2] else 0.0])
 
     def _moved(self, start: Array, latents: Iterable[int], length: float = 1.0) -> Array:
@@ -119,9 +123,13 @@ class _Probe:
         return values
 
     def _is_quadratic(self, latents: list[int]) -> Array:
-        """Of the prior and of the likelihood: whether a third difference is only rounding."""
+        """Of the prior, the likelihood and the whole density: whether a third difference is only rounding."""
         line = np.array([self._totals(self._moved(self._point, latents, t)) for t in (-3, -1, 1, 3)])
-        return np.abs([1, -3, 3, -1] @ line) < 1e-11 * (1 + np.abs(line).sum(axis=0))
+        thirds, rounding = [1, -3, 3, -1] @ line, 1e-11 * (1 + np.abs(line).sum(axis=0))
+        each, weights = np.abs(thirds) < rounding, np.array([1, self._weights[2]])
+        # A Potential may divide the prior out, which shows only where rounding is far below the prior's part.
+        cancels = abs(thirds @ weights) < rounding @ weights < 1e-4 * abs(thirds[0])
+        return np.append(each, each.all() or cancels)
 
     def _size(self, latents: Iterable[int]) -> int:
         return sum(self._sizes[latent] for latent in latents)
@@ -130,7 +138,7 @@ class _Probe:
         """The latents in which the whole log density is quadratic."""
         inner: list[int] = []
         for latent in self._largest_first:
-            inner += [latent] * bool(self._is_quadratic([*inner, latent]).all())
+            inner += [latent] * bool(self._is_quadratic([*inner, latent])[2])
         others = [self._sizes[latent] for latent in self._largest_first if latent not in inner]
         if self._size(inner) < max(others, default=1):
             return None
@@ -148,7 +156,7 @@ class _Probe:
     def grouped(self) -> Split | None:
         if self._layout.size == 2:
             # Two scalars may form a curved ridge, whose every cross-section is easy.
-            inner = max(self._largest_first, key=lambda latent: tuple(self._is_quadratic([latent])[::-1]))
+            inner = max(self._largest_first, key=lambda latent: tuple(self._is_quadratic([latent])[1::-1]))
             return self._with_groups([inner], np.zeros(1, int))
         if not self._is_worthwhile:
             return None
@@ -193,7 +201,7 @@ class _Probe:
             if self._is_quadratic([*gaussian, latent])[0] and not self._is_multiplier(latent, inner):
                 inner.append(latent)
         outer = [latent for latent in self._largest_first if latent not in inner]
-        while self._size(outer) > MOST_OUTER:
+        while outer and self._size([*outer, *self._walled]) > MOST_OUTER:
             inner.append(outer.pop(0))
         return Split(
             self._layout, tuple(sorted(inner)), has_gaussian_prior=bool(self._is_quadratic(inner)[0])
