@@ -12,6 +12,7 @@ from ppl_gibbs.errors import InputError, require_known
 from ppl_gibbs.sampling.monte_carlo.smc import systematic
 from ppl_gibbs.support.draft import Draft
 from ppl_gibbs.support.formula_models import is_bambi
+from ppl_gibbs.support.process import ignoring_warnings
 
 _CHAINS, _DRAWS = 4, 1000
 
@@ -132,7 +133,8 @@ def _is_coefficient(model: pm.Model | None, name: str) -> bool:
 
 def _predicted(part: Part, tree: xr.DataTree, data: Any, seed: int) -> xr.Dataset:
     if is_bambi(part.given):
-        tree = part.given.predict(tree, kind="response", data=data, inplace=False, random_seed=seed)
+        with ignoring_warnings("DataTree.ds is deprecated"):
+            tree = part.given.predict(tree, kind="response", data=data, inplace=False, random_seed=seed)
     else:
         draft = Draft(part.model)
         for entry in draft.entries.values():

@@ -283,7 +283,8 @@ class PreparedModel:
 
 
 def _about_default_priors(model: pm.Model) -> list[str]:
-    names = ", ".join(repr(rv.name) for rv in model.free_RVs if hasattr(rv.tag, "default_prior"))
+    defaults = [rv for rv in model.free_RVs if hasattr(rv.tag, "default_prior")]
+    names = ", ".join(dict.fromkeys(repr(rv.tag.default_prior) for rv in defaults))
     note = (
         f"Bambi's default priors for {names} depend on the data, so this is not strictly a marginal "
         "likelihood. They are wide, which favours the smaller model; set your own with priors=."

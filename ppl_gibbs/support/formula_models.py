@@ -36,7 +36,7 @@ def as_pymc(model: Any) -> Any:
     draft.substitute(dict(_guards(draft)))
     for label in _defaults(model):
         for name in draft.parents([draft[label]]):
-            draft[name].tag.default_prior = True
+            draft[name].tag.default_prior = label
     for component in model.conditional_parameters.values():
         for term in (component.common_terms | component.hsgp_terms | component.group_specific_terms).values():
             draft[_label(term)].tag.term = term.name

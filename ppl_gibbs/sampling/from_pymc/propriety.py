@@ -136,9 +136,8 @@ class Propriety:
 
     def check_model(self) -> None:
         axes = np.eye(len(self._columns))
-        self._follow(0 * axes[0], np.vstack([axes, -axes]))
+        self._follow(0 * axes[0], np.vstack([axes, -axes, self._climbed(axes)]))
         self._require_identified(axes)
-        self._follow(0 * axes[0], self._climbed(axes))
 
     def check_posterior(self, values: Array) -> None:
         """`values` are posterior draws of the flat latents."""
@@ -191,15 +190,13 @@ class Propriety:
 
     def _require_identified(self, axes: Array) -> None:
         """Refuse if some combination of the flat latents changes no term, as with a dummy for every level."""
-        slopes = []
-        for point in np.random.default_rng(0).uniform(0, 1, (3, self._layout.size)):
-            around = np.tile(point, (len(axes), 1))
-            up, down = (
-                np.column_stack(self._at(self._beside(around[:, self._columns] + step * axes, around))[1:3])
-                for step in (_STEP, -_STEP)
-            )
-            slopes.append((up - down).T)
-        matrix = np.vstack(slopes)
+        points = np.repeat(np.random.default_rng(0).uniform(0, 1, (3, self._layout.size)), len(axes), axis=0)
+        steps = _STEP * np.tile(axes, (3, 1))
+        up, down = (
+            np.hstack(self._at(self._beside(points[:, self._columns] + step, points))[1:3])
+            for step in (steps, -steps)
+        )
+        matrix = np.hstack(np.split(up - down, 3)).T
         norms = np.linalg.norm(matrix, axis=0)
         if len(matrix) >= len(axes) and np.all((norms > 0) & np.isfinite(norms)):
             _, singular, directions = np.linalg.svd(matrix / norms, full_matrices=False)

@@ -18,6 +18,7 @@ from ..target import Target
 # Keeping the programs of every structure would let memory grow.
 _kept: cachetools.LRUCache[Hashable, Any] = cachetools.LRUCache(48)
 _lock = threading.Lock()
+_BATCH, _SMALL = 32, 5000
 
 
 @contextmanager
@@ -62,22 +63,32 @@ class Pointwise:
     def __init__(self, target: Target):
         layout, self._data = target.layout, jax.device_put(list(target.data))
 
+        # A small model's calls cost far more than their arithmetic.
+        self._batch = _BATCH if layout.size + sum(map(np.size, target.data)) < _SMALL else 1
+
         def build() -> Any:
             function = target.log_terms
 
             def terms(values: Any, data: Any) -> list[Any]:
                 return list(map(flattened, function(*layout.split(values), *data)[:3]))
 
-            return jax.jit(terms)
+            return jax.jit(jax.vmap(terms, (0, None)))
 
         self._program = kept(target, "pointwise", build)
 
     @double_precision()
-    def __call__(self, values: Array) -> list[Array]:
-        return list(map(np.asarray, self._program(values, self._data)))
+    def _rows(self, values: Array) -> list[Array]:
+        padded = np.resize(values, (self._batch, values.shape[1]))
+        return [np.asarray(terms)[: len(values)] for terms in self._program(padded, self._data)]
 
-    @double_precision()
+    def __call__(self, values: Array) -> list[Array]:
+        return [terms[0] for terms in self._rows(values[None])]
+
     def totals(self, values: Array) -> Array:
         """A row of the three sums for each row of values."""
-        rows = (self._program(row, self._data) for row in values)
-        return np.array([[np.asarray(terms).sum() for terms in row] for row in rows]).reshape(-1, 3)
+        batches = (
+            self._rows(values[start : start + self._batch]) for start in range(0, len(values), self._batch)
+        )
+        return np.vstack(
+            [np.empty((0, 3)), *(np.transpose([terms.sum(axis=1) for terms in batch]) for batch in batches)]
+        )

@@ -128,7 +128,7 @@ class _Probe:
         thirds, rounding = [1, -3, 3, -1] @ line, 1e-11 * (1 + np.abs(line).sum(axis=0))
         each, weights = np.abs(thirds) < rounding, np.array([1, self._weights[2]])
         # A Potential may divide the prior out, which shows only where rounding is far below the prior's part.
-        cancels = abs(thirds @ weights) < rounding @ weights < 1e-4 * abs(thirds[0])
+        cancels = abs(thirds @ weights) < rounding @ weights / 100 < 1e-2 * abs(thirds[0])
         return np.append(each, each.all() or cancels)
 
     def _size(self, latents: Iterable[int]) -> int:
@@ -140,9 +140,17 @@ class _Probe:
         for latent in self._largest_first:
             inner += [latent] * bool(self._is_quadratic([*inner, latent])[2])
         others = [self._sizes[latent] for latent in self._largest_first if latent not in inner]
-        if self._size(inner) < max(others, default=1):
+        if self._size(inner) < max(others, default=1) or (others and self._is_idle(inner)):
             return None
         return Split(self._layout, tuple(sorted(inner)), is_gaussian=True)
+
+    def _is_idle(self, latents: list[int]) -> bool:
+        """Whether they change only their own priors, as terms do that are switched off."""
+        before, after = (
+            self._pointwise(values) for values in (self._point, self._moved(self._point, latents))
+        )
+        changed = [np.sum(old != new) for old, new in zip(before, after, strict=True)]
+        return bool(self._weights[2] and changed[0] <= self._size(latents) and not any(changed[1:]))
 
     @cached_property
     def _is_worthwhile(self) -> bool:
