@@ -9,12 +9,11 @@ import pymc as pm
 from scipy import integrate, linalg, optimize, special, stats
 
 
-def t_test(differences, *, is_standardised=True):
+def t_test(differences):
     """Jeffreys's prior on the sd, and a Cauchy prior on the effect size."""
     with pm.Model() as model:
         sd = pm.math.exp(pm.Flat("log_sd"))
-        mean = sd * pm.Cauchy("d", 0, 0.5**0.5) if is_standardised else pm.Cauchy("d", 0, sd * 0.5**0.5)
-        pm.Normal("y", mean, sd, observed=differences)
+        pm.Normal("y", sd * pm.Cauchy("d", 0, 0.5**0.5), sd, observed=differences)
     return model
 
 
@@ -99,13 +98,15 @@ def by_importance(log_density, start, count=40_000):
     return special.logsumexp(log_weights) - np.log(count), np.sqrt(np.sum((weights - 1 / count) ** 2))
 
 
-def linear():
-    table = regression_table(120, 2).assign(site=np.resize(["a", "b", "c"], 120))
-    model = bmb.Model("y ~ x0 * site + x1", table)
+def linear(count=None):
+    table = regression_table(120, 2).assign(
+        site=np.resize(["a", "b", "c"], 120), sex=np.resize(["f", "m"], 120)
+    )
+    model = bmb.Model("y ~ x0 * site + x1 + sex", table)
     return model, (gaussian_evidence(model), 0.0)
 
 
-def spline():
+def spline(count=None):
     rng = np.random.default_rng(1)
     x = rng.uniform(0, 10, 150)
     model = bmb.Model("y ~ bs(x, df=8)", pd.DataFrame({"x": x, "y": np.sin(x) + rng.normal(0, 0.3, 150)}))
@@ -209,4 +210,5 @@ def correlated(count=20_000):
     return model, _mixed_evidence(model, [50, 10], True, count)
 
 
+# Each takes the number of draws for its reference value, and gives that with its error.
 FORMULAS = {build.__name__: build for build in (linear, mixed, correlated, logistic, ordinal, spline)}

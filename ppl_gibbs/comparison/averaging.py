@@ -19,6 +19,8 @@ from .bayes_factors import log_chances, ranked
 from .members import Listed, Nested, Rows, sides
 from .mixed_draws import Mixture, allotted
 
+_REMARKS_SHOWN = 3
+
 
 @dataclass(eq=False, repr=False)
 class Average:
@@ -44,6 +46,13 @@ class Average:
         return (
             lead if self.reliable else f"NOT RELIABLE, since every probability depends on every model. {lead}"
         )
+
+    @property
+    def remarks(self) -> list[str]:
+        """The first few reasons and notes."""
+        lines = [*self.reasons, *self.notes]
+        more = len(lines) - _REMARKS_SHOWN
+        return lines[:_REMARKS_SHOWN] + [f"The table of models has {more} more notes."] * (more > 0)
 
     @cached_property
     def _mixture(self) -> Mixture:
@@ -72,7 +81,7 @@ class Average:
     def __repr__(self) -> str:
         table = self.inclusion.drop(columns="reliable").to_string(float_format="{:.3f}".format)
         lines = [*[table] * (not self.inclusion.empty), self.verdict]
-        return printable("\n".join([*lines, *(f"- {line}" for line in [*self.reasons, *self.notes])]))
+        return printable("\n".join([*lines, *(f"- {line}" for line in self.remarks)]))
 
 
 def average(

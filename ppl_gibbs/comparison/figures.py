@@ -83,12 +83,13 @@ def comparison_report(table: pd.DataFrame, curve: pd.DataFrame | None, **context
     )
     if curve is not None:
         add_curve(report, table, curve)
+        report.lead = "prior-scale"
     return report
 
 
 def add_curve(report: Report, table: pd.DataFrame, curve: pd.DataFrame) -> None:
     for name, note in curve[["model", "notes"]].drop_duplicates().to_numpy():
-        report.summary += [f"{name}, scaled: {note}"] * (note not in ("", table.at[name, "notes"]))
+        report.summary += [f"{name}, scaled: {note}"] * (note not in table.at[name, "notes"])
     best = table.index[0]
     winners = curve.query("rank == 1").itertuples()
     if flipped := ", ".join(f"{row.model} at {row.scale:g}" for row in winners if row.model != best):

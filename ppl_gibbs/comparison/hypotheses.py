@@ -3,129 +3,80 @@
 import functools
 import itertools
 import operator
-import re
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import Interval
+from pymc.distributions.transforms import Chain, Interval, ordered
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
-from ppl_gibbs.errors import InputError, ModelError, unknown
-from ppl_gibbs.sampling.from_pymc.graph import require_model
+from ppl_gibbs.errors import InputError, ModelError
 from ppl_gibbs.sampling.from_pymc.scales import FAMILIES, ON_THE_LINE, family, parameters, scale_of
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.draft import Draft, Entry
-from ppl_gibbs.support.formula_models import as_pymc
-from ppl_gibbs.support.graphs import is_fixed, plain, rebuilt, shape_of, value_of
+from ppl_gibbs.support.graphs import frozen, is_fixed, rebuilt, shape_of, value_of
 
+from .candidates import plain_model
+from .conditions import Relation, Side, alternatives, as_boolean, from_keyword
 from .references import Reference
 
-# Not inside brackets, as in Bambi's "bs(x, df=4)".
-_RELATION = re.compile(r"(<=|>=|==?|<|>)(?![^(\[]*[)\]])")
+# Below this, rounding spoils the normaliser of pm.Truncated, and `evidence` integrates the prior instead.
+_LEAST_TRUNCATED_MASS = 1e-6
+# Improper priors, and those of `pymc.dims`.
+_UNBOUNDABLE = ("flat", "half_flat", "")
 _ELEMENTWISE = (None, "log", "logodds", "interval", "log_exp_m1", "circular")
-
-type Side = Reference | Array
 
 
 def restrict(model: Any, /, *conditions: Any, **values: Any) -> pm.Model:
     """A copy of a PyMC or Bambi model in which a hypothesis holds.
 
     `d=0` fixes a parameter, and leaves the other priors as they are. `d=(0, None)` confines it.
-    A condition is text, such as "beta[2] = 0" or "a < b < c", or a function from the variables by name to a
-    Boolean tensor. An inequality conditions the joint prior, which `evidence` then normalises.
+    A condition is text, such as "beta[2] = 0", "a < b < c" or "d < -1 or d > 1", or a function from the
+    variables by name to a Boolean tensor. An inequality conditions the joint prior, which `evidence` then
+    normalises.
     """
-    draft = Draft(require_model(as_pymc(model)))
+    draft = Draft(plain_model(model))
     used = draft.used
     if not conditions and not values:
         raise InputError('Give a hypothesis, such as d=0, d=(0, None) or "a < b".')
-    relations = [relation for text, value in values.items() for relation in _keyword(draft, text, value)]
+    relations = [relation for text, value in values.items() for relation in from_keyword(draft, text, value)]
+    unions = []
     for condition in conditions:
-        if isinstance(condition, str):
-            relations += _parsed(draft, condition)
-        else:
-            _require_that(draft, _boolean(draft, condition))
+        if not isinstance(condition, str):
+            _require_that(draft, as_boolean(draft, condition))
+        elif len(options := alternatives(draft, condition)) > 1:
+            unions.append(options)
+        elif len(conditions) > 1 or values or not _put_in_order(draft, options[0]):
+            relations += options[0]
     for left, sign, right in relations:
         if sign == "=":
             _fix(draft, *((left, right) if isinstance(left, Reference) else (right, left)))
     apart = functools.cache(functools.partial(_set_apart, draft))
-    inequalities = [
-        (
-            apart(left) if isinstance(left, Reference) else left,
-            sign,
-            apart(right) if isinstance(right, Reference) else right,
+
+    def inequalities(relations: list[Relation]) -> list[Relation]:
+        return [
+            (
+                apart(left) if isinstance(left, Reference) else left,
+                sign,
+                apart(right) if isinstance(right, Reference) else right,
+            )
+            for left, sign, right in relations
+            if sign != "="
+        ]
+
+    for options in ([inequalities(option) for option in options] for options in unions):
+        _require_that(
+            draft, pt.any([pt.all([_holds(draft, *relation) for relation in option]) for option in options])
         )
-        for left, sign, right in relations
-        if sign != "="
-    ]
-    _confine(draft, inequalities)
+    _confine(draft, inequalities(relations))
     # Such as the scale of an effect that is now zero.
     for name in (used & draft.named("free_RVs").keys()) - draft.used:
         del draft.entries[name]
     return draft.model()
-
-
-def _keyword(draft: Draft, text: str, value: Any) -> Iterator[tuple[Side, str, Side]]:
-    reference = Reference.of(draft, text)
-    if not isinstance(value, tuple):
-        yield reference, "=", _numbers(text, value)
-        return
-    if len(value) != 2 or all(bound is None for bound in value):
-        raise InputError(f"An interval for {text!r} is (lower, upper), with None for at most one of them.")
-    lower, upper = (None if bound is None else _numbers(text, bound) for bound in value)
-    if lower is not None:
-        yield lower, "<=", reference
-    if upper is not None:
-        yield reference, "<=", upper
-
-
-def _numbers(text: str, value: Any) -> Array:
-    with suppress(TypeError, ValueError):
-        if not isinstance(value, str) and not np.isnan(numbers := np.asarray(value, float)).any():
-            return numbers
-    raise InputError(f"Expected a number for {text!r}, or an interval as (lower, upper), not {value!r}.")
-
-
-def _parsed(draft: Draft, text: str) -> Iterator[tuple[Side, str, Side]]:
-    """With the smaller side on the left."""
-    parts = _RELATION.split(text)
-    if len(parts) < 3:
-        raise InputError(f'Expected a condition such as "d > 0" or "a < b", not {text!r}.')
-    sides = [_side(draft, part) for part in parts[::2]]
-    for sign, (left, right) in zip(parts[1::2], itertools.pairwise(sides), strict=True):
-        if not isinstance(left, Reference) and not isinstance(right, Reference):
-            raise InputError(f"{text!r} compares two numbers.")
-        yield (right, sign.replace(">", "<"), left) if ">" in sign else (left, sign.replace("==", "="), right)
-
-
-def _side(draft: Draft, text: str) -> Side:
-    try:
-        return _numbers(text, float(text))
-    except ValueError:
-        return Reference.of(draft, text)
-
-
-def _boolean(draft: Draft, condition: Any) -> Variable:
-    if isinstance(condition, Variable):
-        condition = rebuilt([condition], {old: new for old, new in draft.clones.items() if old is not new})[0]
-    elif callable(condition):
-        condition = condition(_ByName(draft.named("free_RVs", "deterministics", "data_vars")))
-    if not isinstance(condition, Variable) or condition.dtype != "bool" or not draft.parents([condition]):
-        raise InputError(
-            "A condition must be text, or give a Boolean tensor of the model's parameters, as "
-            'lambda m: m["a"] < 2 * m["b"] does. Write an equality as text or as name=value.'
-        )
-    return plain(condition)
-
-
-class _ByName(dict[str, Variable]):
-    def __missing__(self, name: str) -> Variable:
-        raise unknown("parameter", name, self)
 
 
 def _tensor(draft: Draft, side: Side) -> Variable:
@@ -146,7 +97,9 @@ def _fix(draft: Draft, reference: Any, side: Side) -> None:
             f"{name!r} is computed from parameters that reach the data in other ways, so to fix it would "
             "not remove any. Fix one of those, or give an interval."
         )
-    transform = draft.entries[draft.twins.get(name, name)].transform
+    if reference.place and draft.is_replaced(name, reference.place):
+        raise ModelError(f"That element of {name!r} is restricted already. Give all conditions in one call.")
+    transform = draft.rest_of(name).transform
     if reference.place and getattr(transform, "name", None) not in _ELEMENTWISE:
         raise ModelError(f"The elements of {name!r} constrain each other. Give an interval, or fix them all.")
     if not isinstance(side, Reference):
@@ -168,10 +121,7 @@ def _broadcasts(shape: tuple[int, ...], onto: tuple[int, ...]) -> bool:
 def _require_possible(draft: Draft, reference: Reference, value: Array) -> None:
     """The edge of the support will do, as in a scale of zero."""
     variable = draft[reference.name]
-    lower, upper = (
-        bound[reference.place]
-        for bound in _support(draft.entries[draft.twins.get(reference.name, reference.name)])
-    )
+    lower, upper = (bound[reference.place] for bound in _support(draft.rest_of(reference.name)))
     is_whole = variable.dtype.startswith("float") or np.all(value % 1 == 0)
     if not (is_whole and np.all(np.isfinite(value) & (lower <= value) & (value <= upper))):
         raise ModelError(f"{reference.name!r} cannot take the value {value}.")
@@ -206,44 +156,87 @@ def _collapse(draft: Draft) -> None:
             return _collapse(draft)
 
 
+def _independent(draft: Draft, name: str, place: tuple[Any, ...]) -> Entry | None:
+    """The free variable behind the name, if its elements are continuous and independent given its parents."""
+    entry = draft.rest_of(name)
+    op = entry.variable.owner.op
+    if draft.is_replaced(name, place):
+        return None
+    if entry.kind != "free_RVs" or not isinstance(op, RandomVariable) or op.ndim_supp:
+        return None
+    is_plain = family(entry.variable) not in _UNBOUNDABLE and entry.variable.dtype == "float64"
+    return entry if is_plain and getattr(entry.transform, "name", None) in _ELEMENTWISE[:3] else None
+
+
+def _part(draft: Draft, entry: Entry, name: str, place: tuple[Any, ...], suffix: str) -> str:
+    """A free variable of their own for some elements, so that no wall runs through a large latent."""
+    rv, own = entry.variable, draft.unused_name(f"{name}_{suffix}")
+    # Parameters that all elements share stay scalars, which shows the elements to be exchangeable.
+    given = [
+        x.squeeze() if all(x.type.broadcastable) else pt.broadcast_to(x, shape_of(rv))[place]
+        for x in parameters(rv)
+    ]
+    part = rv.owner.op(*given, size=np.shape(np.broadcast_to(0, shape_of(rv))[place]))
+    part.tag.known_as = name
+    draft.entries[own] = Entry("free_RVs", part, transform=entry.transform)
+    draft.set_element(name, place, part)
+    return own
+
+
 def _set_apart(draft: Draft, reference: Reference) -> Reference:
-    """Give an independent element a variable of its own, so that no wall runs through a large latent."""
     name, place = reference
-    entry = draft.entries[draft.twins.get(name, name)]
-    rv = entry.variable
-    is_independent = (
-        entry.kind == "free_RVs" and isinstance(rv.owner.op, RandomVariable) and not rv.owner.op.ndim_supp
-    )
-    if (
-        not place
-        or not is_independent
-        or getattr(entry.transform, "name", None) not in _ELEMENTWISE[:3]
-        or family(rv) in ("flat", "half_flat")
-        or not rv.dtype.startswith("float")
-    ):
+    if not place or not (entry := _independent(draft, name, place)):
         return reference
-    element = rv.owner.op(*(pt.broadcast_to(x, shape_of(rv))[place] for x in parameters(rv)))
-    element.tag.known_as = name
-    own = draft.unused_name(f"{name}_{'_'.join(map(str, place))}")
-    draft.entries[own] = Entry("free_RVs", element, transform=entry.transform)
-    draft.set_element(name, place, element)
-    return Reference(own)
+    return Reference(_part(draft, entry, name, place, "_".join(map(str, place))))
 
 
-def _confine(draft: Draft, inequalities: list[tuple[Side, str, Side]]) -> None:
+def _put_in_order(draft: Draft, chain: list[Relation]) -> bool:
+    """Order the elements of one variable by a transform, if that is what the chain says.
+
+    Behind walls, all but one of k! draws would be lost.
+    """
+    if chain[0][0] is chain[-1 if len(chain) == 1 else 1][2]:
+        chain = chain[::-1]
+    links = [chain[0][0], *(right for _, _, right in chain)]
+    references = [link for link in links if isinstance(link, Reference)]
+    is_rising = all(sign != "=" and left is link for (left, sign, _), link in zip(chain, links, strict=False))
+    if not is_rising or len(set(references)) < len(links) or len({name for name, _ in references}) > 1:
+        return False
+    name = references[0].name
+    if any(len(place) != draft[name].ndim for _, place in references):
+        return False
+    places = tuple(np.array([place for _, place in references]).T)
+    if not (entry := _independent(draft, name, places)):
+        return False
+    part = draft.entries[_part(draft, entry, name, places, "ordered")]
+    part.transform = Chain([entry.transform, ordered]) if entry.transform else ordered
+    part.initial = value_of(
+        part.transform.backward(pt.constant(-np.ones(len(links))), *part.variable.owner.inputs)
+    )
+    return True
+
+
+def _holds(draft: Draft, left: Side, sign: str, right: Side) -> Variable:
+    sides = [_tensor(draft, side) for side in (left, right)]
+    if not any(_broadcasts(*shapes) for shapes in itertools.permutations(map(shape_of, sides))):
+        names = " and ".join(repr(side.name) for side in (left, right) if isinstance(side, Reference))
+        raise InputError(f"The two sides of the condition on {names} differ in shape.")
+    is_continuous = any(
+        isinstance(side, Reference) and draft[side.name].dtype == "float64" for side in (left, right)
+    )
+    # A tie then has no mass, and is where PyMC starts its samplers.
+    return (operator.le if is_continuous or "=" in sign else operator.lt)(*sides).all()
+
+
+def _confine(draft: Draft, inequalities: list[Relation]) -> None:
     """Bounds on a whole free variable become its own, so that samplers meet no wall."""
     bounds: dict[str, list[Array]] = {}
     for left, sign, right in inequalities:
         reference, bound = (left, right) if isinstance(left, Reference) else (right, left)
         assert isinstance(reference, Reference)
-        entry = draft.entries[reference.name]
-        is_continuous = entry.variable.dtype.startswith("float")
-        sides = [_tensor(draft, side) for side in (left, right)]
-        if not any(_broadcasts(*shapes) for shapes in itertools.permutations(map(shape_of, sides))):
-            raise InputError(f"The two sides of the condition on {reference.name!r} differ in shape.")
-        if isinstance(bound, Reference) or reference.place or not is_continuous or not _takes_bounds(entry):
-            # A tie has no mass, and is where PyMC starts its samplers.
-            _require_that(draft, (operator.le if is_continuous or "=" in sign else operator.lt)(*sides))
+        entry, holds = draft.entries[reference.name], _holds(draft, left, sign, right)
+        if isinstance(bound, Reference) or reference.place or not _takes_bounds(entry):
+            _require_that(draft, holds)
             continue
         ends = bounds.setdefault(reference.name, list(_support(entry)))
         is_upper = reference is left
@@ -255,7 +248,11 @@ def _confine(draft: Draft, inequalities: list[tuple[Side, str, Side]]) -> None:
 
 
 def _takes_bounds(entry: Entry) -> bool:
-    if entry.kind != "free_RVs" or family(entry.variable) in ("", "flat", "half_flat"):
+    if (
+        entry.kind != "free_RVs"
+        or entry.variable.dtype != "float64"
+        or family(entry.variable) in _UNBOUNDABLE
+    ):
         return False
     return entry.transform is None or any(np.isfinite(end).any() for end in _support(entry))
 
@@ -270,8 +267,13 @@ def _bound(draft: Draft, name: str, lower: Array | None, upper: Array | None) ->
     # Given random parents, to truncate would not be to condition the joint prior.
     if not draft.parents(rv.owner.inputs):
         with suppress(NotImplementedError):
-            base = rv.owner.clone().outputs[rv.index]
-            pm.logcdf(base, entry.initial)
+            (base,) = rebuilt([rv.owner.clone().outputs[rv.index]], frozen([rv]))
+            cdf = [
+                edge if end is None else np.exp(value_of(pm.logcdf(base, end)))
+                for edge, end in enumerate((lower, upper))
+            ]
+            if np.min(cdf[1] - cdf[0]) < _LEAST_TRUNCATED_MASS:
+                return
             truncated = pm.Truncated.dist(base, lower, upper, shape=shape_of(rv))
             truncated.tag = rv.tag
             draft.substitute({rv: truncated})

@@ -109,7 +109,7 @@ class Nested:
         )
         jobs = [
             Job(
-                f"{batch[0]} and {len(batch) - 1} more",
+                f"{len(batch)} subset(s) from {batch[0]}, to {target_se:g}",
                 estimated_subsets,
                 {
                     "call": self._call,

@@ -15,6 +15,7 @@ from ppl_gibbs.support.formula_models import is_bambi
 from ppl_gibbs.support.process import ignoring_warnings
 
 _CHAINS, _DRAWS = 4, 1000
+_PLACE = "<draw>"
 
 
 class Part(NamedTuple):
@@ -115,11 +116,13 @@ def _thinned(part: Part, rng: np.random.Generator) -> xr.Dataset:
         dim: xr.DataArray(index, dims="draw") for dim, index in zip(("chain", "draw"), chosen, strict=True)
     }
     # A point hypothesis may have no variables at all.
-    return posterior.isel(places, missing_dims="ignore")
+    return posterior.isel(places, missing_dims="ignore").assign({_PLACE: places["draw"]})
 
 
 def _is_shown(model: pm.Model | None, name: str) -> bool:
-    return model is None or (name in model.named_vars and not hasattr(model[name].tag, "known_as"))
+    if model is None:
+        return name != _PLACE
+    return name in model.named_vars and not hasattr(model[name].tag, "known_as")
 
 
 def _is_coefficient(model: pm.Model | None, name: str) -> bool:

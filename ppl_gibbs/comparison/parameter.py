@@ -172,15 +172,11 @@ def bayes_factor(
     if not sides:
         raise InputError(f"The null leaves no values of {parameter!r} in the direction {direction!r}.")
     words = {"null": _in_words(parameter, lower, upper), "alternative": " or ".join(sides.values())}
-    if len(sides) == 1:
-        relation = f"< {lower!r}" if "less" in sides else f"> {upper!r}"
-        models["alternative"] = restrict(model, f"{parameter} {relation}")
-    elif lower == upper:
+    if len(sides) == 2 and lower == upper:
         models["alternative"], words["alternative"] = model, f"{parameter} ≠ {lower:g}"
     else:
-        models["alternative"] = restrict(
-            model, lambda named: _outside(plain(named[reference.name])[reference.place], lower, upper)
-        )
+        exact = {"less": f"{parameter} < {lower!r}", "greater": f"{parameter} > {upper!r}"}
+        models["alternative"] = restrict(model, " or ".join(exact[side] for side in sides))
     candidates = Candidates(models, potentials, options)
     results = {name: evidence(**call) for name, call in candidates.calls.items()}
     rows = {name: row_of(result, False, candidates.n) for name, result in results.items()}
@@ -196,10 +192,6 @@ def bayes_factor(
         candidates,
         results["alternative"],
     )
-
-
-def _outside(value: Any, lower: float, upper: float) -> Any:
-    return (value < lower) | (value > upper)
 
 
 def _in_words(parameter: str, lower: float, upper: float) -> str:

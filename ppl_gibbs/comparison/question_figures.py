@@ -60,7 +60,11 @@ def _density(draws: Array, edges: Array, is_allowed: Array) -> Array:
 def parameter_report(test: BayesFactor, curve: pd.DataFrame | None, **context: Any) -> Report:
     frame = test.table.reset_index(names="hypothesis")
     frame["hypothesis"] = [f"{name}: {test.hypotheses[name]}" for name in test.table.index]
-    figure = Figure.of("parameter", "Densities are estimated from draws.", parameter_panel(test))
+    figure = Figure.of(
+        "parameter",
+        "Densities are estimated from draws. A vector's priors are pooled.",
+        parameter_panel(test),
+    )
     text = "The Bayes factor compares how well the two hypotheses predicted the data, before they were seen."
     result = {"parameter": test.parameter, "log_bayes_factor": test.log_bayes_factor, "se": test.se}
     report = Report(
@@ -105,7 +109,7 @@ def average_report(average: Average, **context: Any) -> Report:
         title="Average over models",
         ok=average.reliable,
         verdict=average.verdict,
-        summary=[*average.reasons, *average.notes],
+        summary=average.remarks,
         headline=[Table.of(terms)] * (not terms.empty),
         sections=[Section.of("Terms and models", text, *[figure] * (not terms.empty), best)],
         **context | strict({"inclusion": terms.to_dict("records"), "models": models.to_dict("records")}),

@@ -47,7 +47,7 @@ class Subsets:
             )
         )
         self.terms = list(references)
-        self.members = _marginal_subsets(self.terms, [term for term in formula if term not in references])
+        self.members = marginal_subsets(self.terms, [term for term in formula if term not in references])
         """By name, whether each term is included."""
         self.model = _switched(draft, list(references.values()))
 
@@ -81,7 +81,7 @@ def _parts(term: str) -> tuple[frozenset[str], str]:
     return frozenset(_COLON.split(factors)) - {"1"}, group
 
 
-def _marginal_subsets(terms: list[str], kept: list[str]) -> dict[str, tuple[bool, ...]]:
+def marginal_subsets(terms: list[str], kept: list[str]) -> dict[str, tuple[bool, ...]]:
     """An interaction needs its lower terms, and a group's slope needs that group's intercept."""
     parts = {term: _parts(term) for term in [*terms, *kept]}
     needs = {

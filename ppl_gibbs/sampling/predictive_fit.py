@@ -51,7 +51,7 @@ def leave_one_out(result: Evidence, n: int) -> tuple[dict[str, Any], str]:
 
 def _psis(values: Array) -> tuple[Array, float, float]:
     """Each observation's elpd, the largest Pareto k, and its limit."""
-    import arviz_stats as az  # Slow to load, and an evidence alone does not need it.
+    import arviz as az  # Slow to load, and an evidence alone does not need it.
 
     draws = np.concatenate(values)
     elpd = np.log(len(draws)) - logsumexp(-draws, axis=0)

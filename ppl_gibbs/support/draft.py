@@ -8,12 +8,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import pymc as pm
 from pytensor.compile.ops import view_op
 from pytensor.graph.basic import Variable, clone_get_equiv
 from pytensor.graph.traversal import ancestors, toposort
 
-from .graphs import plain, rebuilt
+from .graphs import plain, rebuilt, shape_of
 
 type Kind = Literal["free_RVs", "observed_RVs", "potentials", "deterministics", "data_vars"]
 _KINDS: tuple[Kind, ...] = ("data_vars", "free_RVs", "observed_RVs", "potentials", "deterministics")
@@ -55,14 +56,14 @@ class Draft:
     def named(self, *kinds: Kind) -> dict[str, Variable]:
         return {name: entry.variable for name, entry in self.entries.items() if entry.kind in kinds}
 
-    @property
-    def twins(self) -> dict[str, str]:
-        """For a Deterministic whose free variable was `detached`, that variable's new name."""
-        return {
-            twin.tag.known_as: name
-            for name, twin in self.named("free_RVs").items()
-            if hasattr(twin.tag, "known_as") and twin.ndim == self[twin.tag.known_as].ndim
-        }
+    def rest_of(self, name: str) -> Entry:
+        """The free variable behind the elements that `set_element` has left; otherwise the name's own."""
+        rests = (e for e in self.entries.values() if hasattr(e.variable.tag, "replaced"))
+        return next((e for e in rests if e.variable.tag.known_as == name), self.entries[name])
+
+    def is_replaced(self, name: str, place: tuple[Any, ...]) -> bool:
+        replaced = getattr(self.rest_of(name).variable.tag, "replaced", None)
+        return replaced is not None and bool(replaced[place].any())
 
     @property
     def used(self) -> set[str]:
@@ -112,11 +113,16 @@ class Draft:
         )
         self.entries[name] = Entry("deterministics", entry.variable, entry.dims)
 
-    def set_element(self, name: str, place: tuple[int, ...], value: Variable) -> None:
+    def set_element(self, name: str, place: tuple[Any, ...], value: Variable) -> None:
         """The other elements keep their prior, and the one that is replaced integrates to one."""
         old = self[name]
         is_free = self.entries[name].kind == "free_RVs"
         source = self.detached(name, f"{name}_unrestricted") if is_free else old.owner.inputs[0]
+        if is_free:
+            source.tag.replaced = np.zeros(shape_of(source), bool)
+        if hasattr(tag := (source if is_free else self.rest_of(name).variable).tag, "replaced"):
+            tag.replaced = tag.replaced.copy()
+            tag.replaced[place] = True
         self.define(name, plain(source)[place].set(rebuilt([value], {old: source})[0]))
 
     def constrain(self, name: str, log_weight: Variable, role: str = "prior") -> None:

@@ -7,7 +7,6 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 import xarray as xr
 from pytensor.compile.ops import view_op
 from pytensor.graph.basic import Variable
@@ -41,7 +40,7 @@ def as_pymc(model: Any) -> Any:
         for term in (component.common_terms | component.hsgp_terms | component.group_specific_terms).values():
             draft[_label(term)].tag.term = term.name
     for label, means in _centring(model):
-        shift = sum(pt.tensordot(mean, draft[name], mean.ndim) for name, mean in means.items())
+        shift = sum((draft[name].T * mean).sum(axis=[-1] * mean.ndim) for name, mean in means.items())
         intercept = draft.detached(label, f"{label}_centered")
         # Through the reported intercept, so that to fix that changes the likelihood.
         reported = view_op(intercept - shift)

@@ -52,7 +52,11 @@ def fit_gaussian(
             break
         both = fit.finite[:pairs] & fit.finite[pairs:]
         if both.sum() < density.size + 8:
-            fit = assess(density, replace(tempered, chart=_retreated(fit)), pairs, rng)
+            retreated = assess(density, replace(tempered, chart=_retreated(fit)), pairs, rng)
+            # From both sides of a gap, the way inward leads into it.
+            if np.isfinite(fit.elbo) and not np.isfinite(retreated.elbo):
+                break
+            fit = retreated
             continue
         z = fit.z[:pairs][both]
         up = fit.gradient[:pairs][both]

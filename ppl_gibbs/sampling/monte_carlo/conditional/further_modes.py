@@ -90,11 +90,18 @@ def across_walls(
         between = laplace(np.concatenate(edge + _SHARES[:, None, None] * (peaks - edge)))
         if np.isinf(between).reshape(len(_SHARES), -1).any(axis=0).all():
             start = Proposal(np.ones(1), edge[None], proposal.factors[:1], proposal.dofs[:1])
-            mode, is_located = marginal.locate(start, lambda: effort.left > effort.limit / 2, rng)
+            is_beyond = partial(_is_nearer, edge, peaks[0], axes)
+            mode, is_located = marginal.locate(
+                start, lambda: effort.left > effort.limit / 2, rng, is_wanted=is_beyond
+            )
             if not is_located or len(modes) == _MOST_MODES:
                 return proposal, False
             modes, peaks = [*modes, mode], [*peaks, edge]
     return proposal if len(peaks) == 1 else Proposal.joined(modes, np.ones(len(modes))), True
+
+
+def _is_nearer(one: Array, other: Array, axes: Array, theta: Array) -> Array:
+    return (theta - (one + other) / 2) @ ((one - other) / np.diag(axes) ** 2) > 0
 
 
 def _mirrored(layout: Layout, theta: Array, rng: np.random.Generator) -> Array:

@@ -152,6 +152,7 @@ class Marginal:
         has_budget: Callable[[], bool],
         rng: np.random.Generator,
         setting: Setting | None = None,
+        is_wanted: Callable[[Array], Array | bool] = lambda theta: True,
     ) -> tuple[Proposal, bool]:
         """A proposal for θ, and whether it fits. Without a `setting`, Laplace's value is the integral."""
         if self.density.split.groups:
@@ -181,7 +182,7 @@ class Marginal:
             converged.append(is_converged.mean())
             values = np.where(values < np.inf, values, -np.inf)
             self.memory.add(theta[: len(peaks)], peaks, values[: len(peaks)])
-            return values[: len(given)]
+            return np.where(is_wanted(given), values[: len(given)], -np.inf)
 
         if self._outer:
             return adapt(log_density, start, self.round_size, is_worthwhile, rng)
