@@ -65,7 +65,7 @@ def test_compare(run_cli, tmp_path):
     ]
     status, printed = run_cli(*arguments, "--workers", "2")
     assert (status, "eight_schools_pooled leads" in printed) == (0, True)
-    assert "Reusing 4 of 4" in run_cli(*arguments)[1]
+    assert "Reusing 3 of 3" in run_cli(*arguments)[1]
     assert len(json.loads((tmp_path / "out/results.json").read_text())["models"]) == 2
 
 

@@ -102,7 +102,7 @@ def average(
     for name in options.keys() & {"posterior", "path"}:
         raise InputError(f"{name} applies to one model, not to an average.")
     source = Listed if isinstance(models, Mapping) else Nested
-    members = source(models, terms, potentials, options)
+    members = source(models, [terms] if isinstance(terms, str) else terms, potentials, options)
     has = members.has
     if callable(prior_probabilities):
         prior_probabilities = {

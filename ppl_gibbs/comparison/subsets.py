@@ -41,11 +41,7 @@ class Subsets:
             raise InputError(
                 'Name the coefficients that may be zero, as terms=["a", "b"], or give several models.'
             )
-        references = dict(
-            itertools.chain(
-                *(_referred(draft, term, formula) for term in ([terms] if isinstance(terms, str) else terms))
-            )
-        )
+        references = dict(itertools.chain(*(_referred(draft, term, formula) for term in terms)))
         self.terms = list(references)
         self.members = marginal_subsets(self.terms, [term for term in formula if term not in references])
         """By name, whether each term is included."""

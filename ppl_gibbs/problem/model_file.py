@@ -71,7 +71,7 @@ class ModelFile:
             model = as_pymc(self._defined["build"](**settings))
         if not hasattr(model, "free_RVs"):
             raise InputError(
-                f"build() in {self.path} must return a PyMC or Bambi model, not {type(model).__name__}."
+                f"build() in {self.path} must return a pm.Model or a bambi.Model, not {type(model).__name__}."
             )
         return model
 

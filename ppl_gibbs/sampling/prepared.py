@@ -17,7 +17,6 @@ from ppl_gibbs.errors import ModelError, positive, whole
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.batches import Batched
 from ppl_gibbs.support.formula_models import as_pymc
-from ppl_gibbs.support.graphs import rebuilt
 from ppl_gibbs.support.process import one_blas_thread, own_warning_filters
 from ppl_gibbs.support.status_line import status_line
 
@@ -27,10 +26,9 @@ from .from_pymc.draws import Labels, named_draws, numbers_per_draw
 from .from_pymc.flat_priors import CORRECTION, stand_ins
 from .from_pymc.graph import ModelGraph, snapshot
 from .from_pymc.graph_target import GraphTarget
-from .from_pymc.log_scale import on_log_scale
 from .from_pymc.model_target import ModelTarget, with_a_target
 from .from_pymc.observed import count_observations, data_key, observations
-from .from_pymc.prior import unnormalised_part
+from .from_pymc.prior import as_drawn, unnormalised_part
 from .from_pymc.prior_scale import Widening, latents_named
 from .from_pymc.propriety import Propriety, require_cancelling_mass
 from .from_pymc.reduction import reduced
@@ -83,6 +81,7 @@ class PreparedModel:
         """A latent that stands behind a Deterministic, such as a centred intercept, takes that one's name."""
         self.notes = _about_default_priors(model)
         names = [priors] if isinstance(priors, str) else priors
+        self._named_priors = {} if names is None else {"priors": list(names)}
         widened = set(self.graph.latents) if names is None else latents_named(model, names)
         if prior_scale != 1:
             self._widen(prior_scale, widened - {*self.flat})
@@ -176,8 +175,9 @@ class PreparedModel:
         given = None
         if posterior is not None:
             given = reuse(self.graph, target.graph, sampler.routes.density, posterior, self.weights, rng)
-        if part := unnormalised_part(graph, sampler.has_valid_parameters()):
-            sampler.prior_mass = self._prior_mass(sampler if part is graph else None, part)
+        is_valid = sampler.has_valid_parameters()
+        if part := unnormalised_part(graph, is_valid):
+            sampler.prior_mass = self._prior_mass(sampler if part is graph else None, part, is_valid)
         answer, draw = sampler.integrate(self.weights, self.target_se, witnesses=given, **options)
         if self.flat:
             columns = target.layout.coordinates(tuple(map(target.layout.names.index, self.flat)))
@@ -204,11 +204,13 @@ class PreparedModel:
 
         return self._evidence(answer, draws, notes)
 
-    def _prior_mass(self, sampler: Sampler | None, part: ModelGraph) -> Answer:
+    def _prior_mass(
+        self, sampler: Sampler | None, part: ModelGraph, has_valid_parameters: bool = True
+    ) -> Answer:
         """Of a part of the prior, by the model's `sampler` if that part is the whole."""
         if not part.continuous:
             return Answer(float(GraphTarget(part).totals(np.empty((1, 0)))[0, :2].sum()), 0.0, 0.0, 0.0, {})
-        if counted := counted_mass(part, self.target_se / 8, self.rng):
+        if has_valid_parameters and (counted := counted_mass(part, self.target_se / 8, self.rng)):
             return Answer(*counted, 0.0, 0.0, {})
         if sampler:
             return sampler.mass_of_prior(self.target_se)
@@ -221,8 +223,7 @@ class PreparedModel:
         """Of a part of one variable. Where the prior cannot be drawn directly, fewer, from the sampler."""
         graph = replace(self.graph, outputs={name: pick(self.graph.outputs[name])})
         if not unnormalised_part(graph, has_valid_parameters=True):
-            outputs = on_log_scale(rebuilt(graph.outputs.values(), graph.constants))
-            return Batched(outputs, optimise=False)(count, self.rng)[0]
+            return Batched(as_drawn(graph, graph.outputs.values()), optimise=False)(count, self.rng)[0]
 
         def sampled(target: GraphTarget) -> Array:
             values = Sampler(target, self.rng).integrate(WHOLE_PRIOR)[1](self.draws_a_chain, self.rng)
@@ -257,7 +258,7 @@ class PreparedModel:
             data_key=self.data_key,
             is_loss=self.is_loss,
             diagnostics=answer.diagnostics,
-            settings=self.settings | {"potentials": self.graph.roles},
+            settings=self.settings | {"potentials": self.graph.roles} | self._named_priors,
             path=None if answer.path is None else _along_beta(answer.path, self.beta),
             _draws=draws,
         )

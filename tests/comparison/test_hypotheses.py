@@ -79,6 +79,17 @@ def test_two_proportions_in_order():
     assert_right(pg.evidence(pg.restrict(model, "p = q")), equal, 0.03)
 
 
+def test_a_condition_on_an_ordered_vector_is_normalised_by_its_ordered_prior():
+    with pm.Model() as model:
+        b = pm.Normal("b", shape=2, transform=pm.distributions.transforms.ordered, initval=[0, 1])
+        pm.Normal("y", pm.Normal("child", b[0], 1), observed=0.0)
+    lowest = np.linspace(0, 8, 8001)
+    heights = 2 * stats.norm.pdf(lowest) * stats.norm.sf(lowest) * stats.norm.pdf(0, lowest, 2**0.5)
+    assert_right(
+        pg.evidence(pg.restrict(model, "b[0] > 0")), np.log(np.trapezoid(heights, lowest) / 0.25), 0.03
+    )
+
+
 def hierarchy(y):
     with pm.Model() as model:
         mean = pm.Normal("mean", 0, 2)

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.batches import Batched
+from ppl_gibbs.support.graphs import operation
 
 from ..target import Layout, Target
 from .graph import ModelGraph
@@ -63,13 +65,21 @@ class GraphTarget(Target):
 
     def overflowing(self, values: Array) -> list[list[str]]:
         steps = [x for x in ancestors([term for _, term in self._terms]) if isinstance(x.type, pt.TensorType)]
-        steps = [x for x in steps if x.dtype == "float64" and x.owner]
+        steps = [x for x in steps if x.dtype == "float64" and x.owner and not _may_be_unset(x)]
         sizes = [np.abs(np.log(np.abs(x.reshape(len(values), -1)))) for x in self._in_numpy(steps, values)]
         is_extreme = np.transpose([np.any((size > _EXTREME_LOG) & (size < np.inf), axis=1) for size in sizes])
         sources = [set(ancestors(itertools.compress(steps, row))) for row in is_extreme]
         return [
             [name for name in self.layout.names if self.graph.values[name] in source] for source in sources
         ]
+
+
+def _may_be_unset(x: Variable) -> bool:
+    """An array that is being filled holds whatever was in memory, which often reads as an underflow."""
+    name = operation(x.owner)
+    return name == "AllocEmpty" or (
+        "IncSubtensor" in name and bool(x.owner.inputs[0].owner) and _may_be_unset(x.owner.inputs[0])
+    )
 
 
 def by_rows(totals: Batched, layout: Layout, values: Array) -> Array:

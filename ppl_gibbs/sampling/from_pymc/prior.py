@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +20,7 @@ from ..target import Layout
 from .graph import ModelGraph
 from .log_scale import on_log_scale
 from .scales import family, untruncated
-from .transforms import as_given, sampling_transform
+from .transforms import as_given, sampling_transform, sorts
 
 # Distributions whose density is known to be normalised and to match their random draws, if their components'
 # are. The normaliser of any other prior (LKJ, a CustomDist, one cut by a transform) is estimated.
@@ -37,14 +37,23 @@ _TRUSTED_CLASSES = {
 }
 
 
+def as_drawn(graph: ModelGraph, variables: Iterable[Variable]) -> list[Variable]:
+    """The expressions with the data in place, and with draws sorted where an order is part of their prior."""
+    replacements = dict(graph.constants)
+    for name, rv in graph.latents.items():
+        if sorts(transform := graph.transforms[name]):
+            twin = rv.owner.clone().outputs[rv.index]
+            replacements[rv] = transform.backward(transform.forward(twin, *rv.owner.inputs), *rv.owner.inputs)
+    return on_log_scale(inlined(rebuilt(map(plain, variables), replacements)))
+
+
 def prior_sampler(graph: ModelGraph) -> Callable[[int, np.random.Generator], Array]:
     """Draws from the latents' own distributions, as rows of values; NaN where there can be none."""
     lock = threading.Lock()
 
     @functools.cache
     def batched(names: tuple[str, ...]) -> Batched:
-        values = rebuilt([plain(graph.unconstrain(name)) for name in names], graph.constants)
-        return Batched(on_log_scale(inlined(values)), optimise=False)
+        return Batched(as_drawn(graph, map(graph.unconstrain, names)), optimise=False)
 
     def attempt(names: list[str], count: int, rng: np.random.Generator) -> dict[str, Array]:
         # A PyTensor function keeps its intermediate values in itself. It fails if there is no random method,

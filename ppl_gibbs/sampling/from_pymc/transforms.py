@@ -31,6 +31,10 @@ def keeps_density(transform: Any) -> bool:
     return not isinstance(transform, _Circle | _RowScaledCholesky)
 
 
+def sorts(transform: Any) -> bool:
+    return any(isinstance(link, _Sorted) for link in _links(transform))
+
+
 def as_given(transform: Any) -> Any:
     """Without links of our own, which cut nothing off."""
     *first, last = _links(transform)

@@ -10,8 +10,7 @@ from ppl_gibbs.support.batches import Batched
 from ppl_gibbs.support.graphs import REARRANGEMENTS, carried, is_fixed, operation, value_of
 
 from .graph import ModelGraph
-from .log_scale import on_log_scale
-from .prior import untrusted_latents
+from .prior import as_drawn, untrusted_latents
 
 _NUMBERS_A_BATCH, _MOST_BATCHES = 500_000, 40
 _ENOUGH = 200_000
@@ -25,13 +24,17 @@ def walled_latents(graph: ModelGraph) -> set[str]:
 def counted_mass(prior: ModelGraph, most_se: float, rng: np.random.Generator) -> tuple[float, float] | None:
     """The log of the share of draws that the walls allow, and its error, if that is all the prior's mass."""
     potentials = [prior.potentials[name] for name in prior.potentials_in("prior")]
-    if untrusted_latents(prior) or not all((wall := _wall(x)) and wall[1] for x in potentials):
+    if (
+        not potentials
+        or untrusted_latents(prior)
+        or not all((wall := _wall(x)) and wall[1] for x in potentials)
+    ):
         return None
     count = 1 + _NUMBERS_A_BATCH // sum(map(math.prod, prior.shapes.values()))
     total = pt.add(0.0, *(x.sum() for x in potentials))
     hits = drawn = 0
     try:
-        draw = Batched(on_log_scale([total]), optimise=False)
+        draw = Batched(as_drawn(prior, [total]), optimise=False)
         while hits < _ENOUGH and drawn < _MOST_BATCHES * count:
             hits, drawn = hits + int(np.sum(draw(count, rng)[0] == 0)), drawn + count
             if (hits + 20) * _MOST_BATCHES * count / drawn < most_se**-2:
