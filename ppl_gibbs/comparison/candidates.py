@@ -7,9 +7,9 @@ from typing import Any
 
 import pymc as pm
 
-from ppl_gibbs.errors import InputError, ModelError
+from ppl_gibbs.errors import InputError, ModelError, require_known
 from ppl_gibbs.problem.specification import Problem
-from ppl_gibbs.sampling.api import require_options
+from ppl_gibbs.sampling.api import ROUTES, require_options
 from ppl_gibbs.sampling.from_pymc.flat_priors import CORRECTION, has_flat_prior, with_stand_ins
 from ppl_gibbs.sampling.from_pymc.graph import require_model
 from ppl_gibbs.sampling.prepared import PreparedModel
@@ -38,6 +38,12 @@ def call_for(given: Any, roles: Mapping[str, str], options: Mapping[str, Any]) -
     return {**options, "model": model, "potentials": own}
 
 
+def prepared_for(call: Mapping[str, Any]) -> PreparedModel:
+    require_known("route", ROUTES, call.get("route", "auto"))
+    arguments = {key: value for key, value in call.items() if key not in ("route", "posterior", "path")}
+    return PreparedModel(**{"progress": True, **arguments})
+
+
 class Candidates:
     def __init__(
         self, models: Mapping[Any, Any], potentials: Mapping[str, str] | None, options: dict[str, Any]
@@ -56,13 +62,16 @@ class Candidates:
                 raise InputError(
                     f"{name!r} is already estimated, so {', '.join(options)} cannot be applied to it."
                 )
-        self.prepared = {
-            name: PreparedModel(call["model"], potentials=call["potentials"], beta=call.get("beta"))
-            for name, call in self.calls.items()
-        }
+        self.prepared = {name: prepared_for(call) for name, call in self.calls.items()}
         self.n, self.doubts = _same_data(self.results | self.prepared)
         self.flat = self._shared_flat_priors()
         """The variables whose improper priors cancel."""
+
+    def estimate(self, name: Any) -> Evidence:
+        """In this process, without reading the model again."""
+        prepared, call = self.prepared[name], self.calls[name]
+        prepared.restart(call.get("seed", 0), prepared.target_se)
+        return prepared.run(call.get("route", "auto"), call.get("posterior"), path=call.get("path", False))
 
     def _shared_flat_priors(self) -> list[str]:
         if not any(model.flat for model in self.prepared.values()):

@@ -11,7 +11,6 @@ from scipy.special import logsumexp, softmax
 
 from ppl_gibbs.errors import InputError, positive, require_known
 from ppl_gibbs.jobs.runner import Job, Runner
-from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.formula_models import is_bambi
 
@@ -72,7 +71,7 @@ class Listed:
 
     def parts(self, counts: dict[Any, int]) -> Iterator[Part]:
         for name, count in counts.items():
-            result = self.candidates.results.get(name) or evidence(**self.candidates.calls[name])
+            result = self.candidates.results.get(name) or self.candidates.estimate(name)
             yield Part(name, self._given[name], self.candidates.models.get(name), result.posterior, count)
 
 

@@ -14,7 +14,6 @@ import xarray as xr
 
 from ppl_gibbs.errors import InputError, ModelError, require_known
 from ppl_gibbs.report.text import factor, printable, with_error
-from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.sampling.prepared import PreparedModel
 from ppl_gibbs.sampling.result import Evidence
 from ppl_gibbs.support.arrays import Array
@@ -178,7 +177,7 @@ def bayes_factor(
         exact = {"less": f"{parameter} < {lower!r}", "greater": f"{parameter} > {upper!r}"}
         models["alternative"] = restrict(model, " or ".join(exact[side] for side in sides))
     candidates = Candidates(models, potentials, options)
-    results = {name: evidence(**call) for name, call in candidates.calls.items()}
+    results = {name: candidates.estimate(name) for name in models}
     rows = {name: row_of(result, False, candidates.n) for name, result in results.items()}
     table = ranked(candidates, rows, np.zeros(2))
     return BayesFactor(

@@ -14,12 +14,12 @@ from pytensor.graph.traversal import graph_inputs
 from ppl_gibbs.errors import InputError, ModelError
 from ppl_gibbs.jobs.runner import seed_for
 from ppl_gibbs.sampling.from_pymc.scales import family
-from ppl_gibbs.sampling.prepared import PreparedModel
 from ppl_gibbs.sampling.result import Evidence
 from ppl_gibbs.support.draft import Draft
 from ppl_gibbs.support.graphs import is_switch, plain, shape_of
 
 from .bayes_factors import row_of
+from .candidates import prepared_for
 from .references import Reference
 
 MOST_SUBSETS = 4096
@@ -127,9 +127,8 @@ class Switchboard:
     """Runs of one switched model. `call` holds the arguments of `evidence`."""
 
     def __init__(self, call: dict[str, Any]):
-        call = call | {"progress": False}
-        self._route, self._seed = call.pop("route", "auto"), call.get("seed", 0)
-        self._prepared = PreparedModel(**call)
+        self._route, self._seed = call.get("route", "auto"), call.get("seed", 0)
+        self._prepared = prepared_for(call | {"progress": False})
         (self._switch,) = filter(is_switch, graph_inputs(call["model"].deterministics))
 
     def run(self, included: Sequence[bool], target_se: float, draws_a_chain: int = 1000) -> Evidence:

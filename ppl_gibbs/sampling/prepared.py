@@ -46,6 +46,7 @@ from .result import Evidence
 from .reuse import coverage_note, reuse
 
 _DEFAULT_SECONDS = 60
+_USUAL_SE = 0.1
 # Nominal seconds of work that two cores finish in a second.
 _WORK_A_SECOND = 2
 _MOST_POSTERIOR_NUMBERS = 25_000_000
@@ -105,7 +106,10 @@ class PreparedModel:
     def restart(self, seed: int, target_se: float) -> None:
         """Make ready for a run. What is derived from the graph is kept, and follows its switches."""
         self.target_se = positive("target_se", target_se)
-        self.effort = Effort(_WORK_A_SECOND * self._seconds, self._seconds if self._is_timed else math.inf)
+        care = min(_USUAL_SE / self.target_se, 1) ** 2
+        self.effort = Effort(
+            _WORK_A_SECOND * self._seconds, self._seconds if self._is_timed else math.inf, care
+        )
         self.rng = np.random.default_rng(whole("seed", seed, 0))
         self.settings = {"seed": int(seed), "target_se": self.target_se, "prior_scale": self._prior_scale}
         self.settings["budget"] = int(self.budget or 0)

@@ -96,6 +96,8 @@ class Target(Protocol):
     is_in_order: bool = False
     """Its exchangeable components are sorted. That suits them only if they are well apart."""
     is_constrained: bool = False
+    is_run_often: bool = False
+    """Its data change between many runs, which share what is compiled."""
     sums: int = 0
     """How many sums over a whole large latent it takes, as in a sum-to-zero constraint."""
     rounding: float = 0.0

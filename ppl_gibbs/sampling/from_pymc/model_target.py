@@ -47,6 +47,7 @@ class ModelTarget(GraphTarget):
         self.rounding = 1e-9 * any(
             isinstance(transform, Accumulated) for transform in graph.transforms.values()
         )
+        self.is_run_often = bool(self._program.switches)
         self.structure = self._program.structure()
 
     @property

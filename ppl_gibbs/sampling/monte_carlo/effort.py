@@ -17,7 +17,9 @@ class OutOfTime(Exception):
 class Effort:
     """Work is counted in seconds of a nominal processor, from shapes alone, so that reruns agree."""
 
-    def __init__(self, limit: float = 60.0, max_seconds: float = math.inf):
+    def __init__(self, limit: float = 60.0, max_seconds: float = math.inf, care: float = 1.0):
+        self.care = care
+        """The share of the usual work that is worth spending on adaptation, beyond what it needs."""
         self.limit, self.max_seconds = limit, max_seconds
         self.activity = "reading the model"
         """What is being done, for the line of progress."""

@@ -63,8 +63,9 @@ class Pointwise:
     def __init__(self, target: Target):
         layout, self._data = target.layout, jax.device_put(list(target.data))
 
-        # A small model's calls cost far more than their arithmetic.
-        self._batch = _BATCH if layout.size + sum(map(np.size, target.data)) < _SMALL else 1
+        # A small model's calls cost far more than their arithmetic, but batches take longer to compile.
+        is_small = layout.size + sum(map(np.size, target.data)) < _SMALL
+        self._batch = batch = _BATCH if is_small and target.is_run_often else 1
 
         def build() -> Any:
             function = target.log_terms
@@ -72,13 +73,15 @@ class Pointwise:
             def terms(values: Any, data: Any) -> list[Any]:
                 return list(map(flattened, function(*layout.split(values), *data)[:3]))
 
-            return jax.jit(jax.vmap(terms, (0, None)))
+            if batch > 1:
+                return jax.jit(jax.vmap(terms, (0, None)))
+            return jax.jit(lambda rows, data: [part[None] for part in terms(rows[0], data)])
 
-        self._program = kept(target, "pointwise", build)
+        self._program = kept(target, ("pointwise", batch), build)
 
     @double_precision()
     def _rows(self, values: Array) -> list[Array]:
-        padded = np.resize(values, (self._batch, values.shape[1]))
+        padded = values if len(values) == self._batch else np.resize(values, (self._batch, values.shape[1]))
         return [np.asarray(terms)[: len(values)] for terms in self._program(padded, self._data)]
 
     def __call__(self, values: Array) -> list[Array]:

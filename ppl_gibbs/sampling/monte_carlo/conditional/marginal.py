@@ -62,7 +62,9 @@ class Marginal:
         self.chains = _POOLED_CHAINS if is_pooled else density.chains
         self.fit_seconds = seconds
         """For one factor at one θ, and a few steps with it."""
-        self.round_size = self.whole_batches(np.clip(_SECONDS_A_ROUND / seconds, 16 + 8 * self._outer, 2048))
+        self.round_size = self.whole_batches(
+            np.clip(_SECONDS_A_ROUND * density.effort.care / seconds, 16 + 8 * self._outer, 2048)
+        )
         self._call_seconds = seconds * density.batch / 4
         self.memory = Memory(np.zeros((1, self._outer)), np.zeros((1, density.size)), np.full(1, -np.inf))
         self._whiten: Callable[[Array], Array] = np.asarray
