@@ -57,7 +57,12 @@ class Listed:
 
     def _terms(self, name: Any) -> list[str]:
         if name in self.candidates.results:
-            return list(map(str, self.candidates.results[name].posterior["posterior"].data_vars))
+            draws = self.candidates.results[name].posterior["posterior"].dataset
+            # Its draws do not tell free variables from Deterministics, but the other models may.
+            models = self.candidates.models.values()
+            derived = {x.name for model in models for x in model.deterministics}
+            derived -= {term for other in self.candidates.models for term in self._terms(other)}
+            return [str(key) for key, x in draws.items() if key not in derived and np.ptp(x.values * 1.0) > 0]
         model = self.candidates.models[name]
         formula = [x.tag.term for x in model.named_vars.values() if hasattr(x.tag, "term")]
         return (
