@@ -14,11 +14,10 @@ from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.draft import Draft
 from ppl_gibbs.support.graphs import plain, rebuilt
 
-from .references import Reference
+from .references import OUTSIDE_BRACKETS, Reference
 
-# Not inside brackets, as in Bambi's "bs(x, df=4)".
-_RELATION = re.compile(r"(<=|>=|==?|<|>)(?![^(\[]*[)\]])")
-_OR = re.compile(r"\s+or\s+(?![^(\[]*[)\]])")
+_RELATION = re.compile(r"(<=|>=|==?|<|>)" + OUTSIDE_BRACKETS)
+_OR = re.compile(r"\s+or\s+" + OUTSIDE_BRACKETS)
 
 type Side = Reference | Array
 type Relation = tuple[Side, str, Side]

@@ -18,7 +18,7 @@ from ppl_gibbs.errors import InputError, ModelError
 from ppl_gibbs.sampling.from_pymc.scales import FAMILIES, ON_THE_LINE, family, parameters, scale_of
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.draft import Draft, Entry
-from ppl_gibbs.support.graphs import frozen, is_fixed, rebuilt, shape_of, value_of
+from ppl_gibbs.support.graphs import IMPROPER, frozen, is_fixed, rebuilt, shape_of, value_of
 
 from .candidates import plain_model
 from .conditions import Relation, Side, alternatives, as_boolean, from_keyword
@@ -26,8 +26,8 @@ from .references import Reference
 
 # Below this, rounding spoils the normaliser of pm.Truncated, and `evidence` integrates the prior instead.
 _LEAST_TRUNCATED_MASS = 1e-6
-# Improper priors, and those of `pymc.dims`.
-_UNBOUNDABLE = ("flat", "half_flat", "")
+# Those of `pymc.dims` have no name.
+_UNBOUNDABLE = (*IMPROPER, "")
 _ELEMENTWISE = (None, "log", "logodds", "interval", "log_exp_m1", "circular")
 
 

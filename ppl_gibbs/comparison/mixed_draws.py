@@ -9,12 +9,13 @@ import pymc as pm
 import xarray as xr
 
 from ppl_gibbs.errors import InputError, require_known
+from ppl_gibbs.sampling.monte_carlo.replicates import CHAINS
 from ppl_gibbs.sampling.monte_carlo.smc import systematic
 from ppl_gibbs.support.draft import Draft
 from ppl_gibbs.support.formula_models import is_bambi
 from ppl_gibbs.support.process import ignoring_warnings
 
-_CHAINS, _DRAWS = 4, 1000
+_DRAWS = 1000
 _PLACE = "<draw>"
 
 
@@ -32,7 +33,7 @@ def allotted(probabilities: pd.Series, rng: np.random.Generator) -> dict[Any, in
     if probabilities.isna().any():
         raise InputError("Some model has no estimate, so there is nothing to average. See `reasons`.")
     counts = np.bincount(
-        systematic(probabilities.to_numpy(), _CHAINS * _DRAWS, rng), minlength=len(probabilities)
+        systematic(probabilities.to_numpy(), CHAINS * _DRAWS, rng), minlength=len(probabilities)
     )
     return {name: int(count) for name, count in zip(probabilities.index, counts, strict=True) if count}
 
@@ -43,7 +44,7 @@ class Mixture:
         self._models = models
         self._parts, self._seed = parts, int(rng.integers(2**31))
         self._draws = [_thinned(part, rng) for part in parts]
-        self._order = rng.permutation(_CHAINS * _DRAWS)
+        self._order = rng.permutation(CHAINS * _DRAWS)
 
     def posterior(self, reasons: list[str]) -> xr.DataTree:
         """A coefficient that a model lacks is zero in its draws; any other variable is NaN."""
@@ -103,8 +104,8 @@ class Mixture:
 
     def _joined(self, arrays: list[xr.DataArray]) -> xr.DataArray:
         joined = xr.concat(arrays, "draw", join="outer").transpose("draw", ...)
-        values = joined.values[self._order].reshape(_CHAINS, _DRAWS, *joined.shape[1:])
-        coords = {**joined.coords, "chain": np.arange(_CHAINS), "draw": np.arange(_DRAWS)}
+        values = joined.values[self._order].reshape(CHAINS, _DRAWS, *joined.shape[1:])
+        coords = {**joined.coords, "chain": np.arange(CHAINS), "draw": np.arange(_DRAWS)}
         return xr.DataArray(values, coords, ("chain", *joined.dims))
 
 

@@ -9,6 +9,8 @@ from ppl_gibbs.errors import InputError, unknown
 from ppl_gibbs.support.draft import Draft
 from ppl_gibbs.support.graphs import plain, shape_of
 
+OUTSIDE_BRACKETS = r"(?![^(\[]*[)\]])"
+"""Ends a pattern that must not match inside a name such as Bambi's "bs(x, df=4)"."""
 _ELEMENT = re.compile(r"(.*?)\s*\[(.*)\]", re.DOTALL)
 
 

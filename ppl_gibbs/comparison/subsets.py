@@ -16,14 +16,14 @@ from ppl_gibbs.jobs.runner import seed_for
 from ppl_gibbs.sampling.from_pymc.scales import family
 from ppl_gibbs.sampling.result import Evidence
 from ppl_gibbs.support.draft import Draft
-from ppl_gibbs.support.graphs import is_switch, plain, shape_of
+from ppl_gibbs.support.graphs import IMPROPER, is_switch, plain, shape_of
 
 from .bayes_factors import row_of
 from .candidates import prepared_for
-from .references import Reference
+from .references import OUTSIDE_BRACKETS, Reference
 
 MOST_SUBSETS = 4096
-_COLON = re.compile(r":(?![^(\[]*[)\]])")
+_COLON = re.compile(":" + OUTSIDE_BRACKETS)
 
 
 class Subsets:
@@ -110,7 +110,7 @@ def _switched(draft: Draft, references: list[Reference]) -> pm.Model:
     switch.tag.is_switch = True
     for name in dict.fromkeys(reference.name for reference in references):
         rv = draft[name]
-        if family(rv) in ("flat", "half_flat"):
+        if family(rv) in IMPROPER:
             raise ModelError(
                 f"{name!r} has an improper (flat) prior, so it cannot be left out. Give it a proper one."
             )

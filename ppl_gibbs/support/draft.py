@@ -14,7 +14,7 @@ from pytensor.compile.ops import view_op
 from pytensor.graph.basic import Variable, clone_get_equiv
 from pytensor.graph.traversal import ancestors, toposort
 
-from .graphs import plain, rebuilt, shape_of
+from .graphs import direct_sources, plain, rebuilt, shape_of
 
 type Kind = Literal["free_RVs", "observed_RVs", "potentials", "deterministics", "data_vars"]
 _KINDS: tuple[Kind, ...] = ("data_vars", "free_RVs", "observed_RVs", "potentials", "deterministics")
@@ -75,9 +75,7 @@ class Draft:
         return self.unused_name(f"{name}_") if name in self.entries or name in self.coords else name
 
     def parents(self, variables: Iterable[Variable]) -> list[str]:
-        """The free variables that these are computed from, not looking behind other random variables."""
-        sources = set(ancestors(list(variables), blockers=self.named("free_RVs", "observed_RVs").values()))
-        return [name for name, variable in self.named("free_RVs").items() if variable in sources]
+        return direct_sources(variables, self.named("free_RVs"), self.named("observed_RVs").values())
 
     def own_parents(self, name: str) -> list[str]:
         """The free variables that reach the data only through this variable, or the variable itself."""

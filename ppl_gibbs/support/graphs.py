@@ -21,6 +21,8 @@ REARRANGEMENTS = {
     *("Identity", "ViewOp", "CheckAndRaise", "Assert", "CheckParameterValue", "ExtractDiag"),
 }
 """Operations whose output holds only elements of their first input."""
+IMPROPER = ("flat", "half_flat")
+"""PyMC's names for the priors that have no normaliser."""
 _POWERS = {"Reciprocal": -1.0, "Sqrt": 0.5, "Sqr": 2.0}
 
 
@@ -118,3 +120,11 @@ def is_random(node: Apply) -> bool:
     return any(isinstance(output.type, RandomType) for output in node.outputs[:1]) or isinstance(
         node.op, pm.SymbolicRandomVariable
     )
+
+
+def direct_sources(
+    variables: Iterable[Variable], latents: Mapping[str, Variable], observed: Iterable[Variable]
+) -> list[str]:
+    """The latents that the variables are computed from, not looking behind other random variables."""
+    sources = set(ancestors(list(variables), blockers=[*latents.values(), *observed]))
+    return [name for name, latent in latents.items() if latent in sources]

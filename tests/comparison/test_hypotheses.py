@@ -56,6 +56,23 @@ def test_both_sides_of_a_gap_are_found(seed):
     assert_right(result, whole + outside - np.log(2 * stats.norm.sf(width)), 0.05)
 
 
+@pytest.mark.parametrize("is_both", [True, False], ids=["four corners", "two arms of one region"])
+def test_regions_that_hide_each_other_are_all_found(is_both):
+    y, width = np.array([0.003, 0, 1]), 2
+    whole, posterior = conjugate(y)
+
+    def condition(named):
+        b = named["b"]
+        return (abs(b[0]) > width) & (abs(b[1]) > width) if is_both else (b[0] > width) | (b[1] < -width)
+
+    above, below, tail = posterior.logsf(width), posterior.logcdf(-width), stats.norm.sf(width)
+    if is_both:
+        share = np.logaddexp(above, below)[:2].sum() - 2 * np.log(2 * tail)
+    else:
+        share = np.logaddexp(above[0], below[1]) - np.log(2 * tail - tail**2)
+    assert_right(pg.evidence(pg.restrict(means(y), condition)), whole + share, 0.03)
+
+
 def test_a_hypothesis_can_be_restricted_further():
     y = np.array([0.2, 0, 0])
     whole, posterior = conjugate(y)

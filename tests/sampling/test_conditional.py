@@ -225,6 +225,19 @@ class Quadratic(Target):
         return -(whole := jnp.concatenate([x, shared])) @ precision @ whole / 2, 0.0, 0.0
 
 
+@settings(max_examples=8)
+@given(st.sampled_from([2, 3, 10]), st.integers(-9, 9), st.integers(0, 99))
+def test_differences_give_a_quadratics_hessian_at_any_distance(size, exponent, seed):
+    rng = np.random.default_rng(seed)
+    root = rng.normal(size=(size + 1, size + 1))
+    target = Quadratic(precision := root @ root.T, 1)
+    density = ConditionalDensity(target, Split(target.layout, (0, 1)), np.ones(4), Cost(target), Effort())
+    x = rng.normal(size=(1, size + 1)) * 10.0**exponent
+    assert density.differences(np.zeros((1, 0)), x, np.eye(size + 1))[0] == pytest.approx(
+        precision, abs=1e-10
+    )
+
+
 @settings(max_examples=12)
 @given(
     st.sampled_from([20, 120, 400]), st.integers(0, 3), st.integers(0, 3), st.booleans(), st.integers(0, 99)

@@ -18,7 +18,16 @@ from pytensor.tensor.random.type import RandomType
 
 from ppl_gibbs.errors import ModelError
 from ppl_gibbs.support.arrays import Array
-from ppl_gibbs.support.graphs import frozen, is_random, plain, rebuilt, shape_of, value_of
+from ppl_gibbs.support.graphs import (
+    IMPROPER,
+    direct_sources,
+    frozen,
+    is_random,
+    plain,
+    rebuilt,
+    shape_of,
+    value_of,
+)
 
 from .equations import without_sensitivities
 from .foreign import with_known_shapes
@@ -65,10 +74,7 @@ class ModelGraph:
         return replace(self, **copies)
 
     def parents(self, variables: Iterable[Variable]) -> set[str]:
-        """The latents that the variables are computed from, not looking behind other random variables."""
-        blockers = [*self.latents.values(), *self.observed.values()]
-        sources = set(ancestors(list(variables), blockers=blockers))
-        return {name for name, latent in self.latents.items() if latent in sources}
+        return set(direct_sources(variables, self.latents, self.observed.values()))
 
     @property
     def discrete(self) -> list[str]:
@@ -289,7 +295,7 @@ def _require_defined_evidence(graph: ModelGraph) -> None:
     if not graph.likelihood_terms:
         raise ModelError("The model has no observed variable and no likelihood Potential, so no evidence.")
     for name, rv in graph.latents.items():
-        if getattr(rv.owner.op, "name", None) in ("flat", "half_flat"):
+        if getattr(rv.owner.op, "name", None) in IMPROPER:
             raise ModelError(
                 f"{name!r} has an improper (flat) prior, so the evidence is undefined. "
                 "Give it a proper prior, such as pm.Normal or pm.HalfNormal with a plausible scale, or use "

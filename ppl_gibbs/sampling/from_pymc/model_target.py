@@ -56,7 +56,8 @@ class ModelTarget(GraphTarget):
 
     @cached_property
     def log_terms(self) -> Callable[..., Any]:
-        return partial(_grouped, self._program.function(), self._counts)
+        """Jitted, so that the programs which are built on it share one trace."""
+        return jax.jit(partial(_grouped, self._program.function(), self._counts), inline=True)
 
     @property
     def local_terms(self) -> Callable[..., Any]:

@@ -14,7 +14,7 @@ from pytensor.graph.basic import Variable, equal_computations
 
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.batches import Batched, inlined
-from ppl_gibbs.support.graphs import plain, rebuilt
+from ppl_gibbs.support.graphs import IMPROPER, plain, rebuilt
 
 from ..target import Layout
 from .graph import ModelGraph
@@ -116,7 +116,7 @@ def _is_trusted(graph: ModelGraph, name: str) -> bool:
     for part in map(untruncated, graph.parts(name)):
         kind = type(part.owner.op)
         is_known = kind.__module__ in _TRUSTED_MODULES or kind.__name__ in _TRUSTED_CLASSES
-        if not is_known or family(part) in ("flat", "half_flat"):
+        if not is_known or family(part) in IMPROPER:
             return False
     return _spans_the_support(graph.latents[name], as_given(graph.transforms[name]))
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -87,16 +88,12 @@ class Propriety:
         measure = terms.pop(CORRECTION).sum() + pt.add(*(terms.pop(name).sum() for name in flats))
         likelihood = [terms.pop(name) for name in graph.likelihood_terms if name != CORRECTION]
         groups = [pt.concatenate([pt.zeros(1), *parts]) for parts in (likelihood, terms.values())]
-        self._terms = Batched(
-            [measure, *groups, *self._limits(groups)],
-            list(graph.values.values()),
-            optimise=False,
-            is_density=True,
-        )
+        batched = partial(Batched, given=list(graph.values.values()), optimise=False, is_density=True)
+        self._terms, self._limits = batched([measure, *groups]), batched(self._nearness(groups))
         self._draw = conditional_sampler(graph, flats)
         self._rows = 1 + _NUMBERS_A_BATCH // (self._layout.size + sum(map(np.size, graph.data.values())))
 
-    def _limits(self, terms: list[Variable]) -> list[Variable]:
+    def _nearness(self, terms: list[Variable]) -> list[Variable]:
         """How near the flat latents bring some function to its limit, and the logarithms that they set."""
         values = self._graph.values
         flats, others = (
@@ -116,10 +113,14 @@ class Propriety:
         rvs = [*self._graph.latents.values(), *self._graph.observed.values()]
         return self._graph.in_values(x for rv in rvs for x in rv.owner.inputs if self._graph.parents([x]))
 
-    def _at(self, values: Array) -> list[Array]:
+    def _limits_at(self, flats: Array) -> list[Array]:
+        return self._at(self._beside(flats, np.zeros((len(flats), self._layout.size))), self._limits)
+
+    def _at(self, values: Array, function: Batched | None = None) -> list[Array]:
         chunks = np.split(values, range(self._rows, len(values), self._rows))
         parts = (
-            self._terms(len(rows), np.random.default_rng(0), *self._layout.split(rows)) for rows in chunks
+            (function or self._terms)(len(rows), np.random.default_rng(0), *self._layout.split(rows))
+            for rows in chunks
         )
         return list(map(np.concatenate, zip(*parts, strict=True)))
 
@@ -141,7 +142,7 @@ class Propriety:
 
     def check_posterior(self, values: Array) -> None:
         """`values` are posterior draws of the flat latents."""
-        logs = self._at(self._beside(values, np.zeros((len(values), self._layout.size))))[-1]
+        logs = self._limits_at(values)[1]
         if (ranges := np.ptp(logs, axis=0)).max() > _WIDEST_LOG_RANGE:
             self._refuse(np.nan_to_num(np.corrcoef(logs[:, np.argmax(ranges)], values.T)[0, 1:]))
         centre = np.median(values, axis=0)
@@ -163,9 +164,7 @@ class Propriety:
         near, far = (np.full(len(directions), end) for end in (_NEAREST, _FARTHEST))
         for _ in range(_BISECTIONS):
             middle = (near + far) / 2
-            is_resolved = (
-                self._at(self._beside(along(middle), np.zeros((len(far), self._layout.size))))[3] < 1
-            )
+            is_resolved = self._limits_at(along(middle))[0] < 1
             near, far = np.where(is_resolved, middle, near), np.where(is_resolved, far, middle)
         outer, inner = (self._at(self._given(along(near - back))) for back in (0, _LAST_STRETCH))
         # Term by term, since one huge term would hide the change in the others.
@@ -193,7 +192,7 @@ class Propriety:
         points = np.repeat(np.random.default_rng(0).uniform(0, 1, (3, self._layout.size)), len(axes), axis=0)
         steps = _STEP * np.tile(axes, (3, 1))
         up, down = (
-            np.hstack(self._at(self._beside(points[:, self._columns] + step, points))[1:3])
+            np.hstack(self._at(self._beside(points[:, self._columns] + step, points))[1:])
             for step in (steps, -steps)
         )
         matrix = np.hstack(np.split(up - down, 3)).T

@@ -18,6 +18,7 @@ from .split import Split
 _SECONDS_A_CALL = 1e-4
 _MOST_NUMBERS = 2e6
 _PRIORS_A_CALL = 256
+_MOST_DIFFERENCED = 11
 
 
 class NoCurvature(Exception):
@@ -131,6 +132,20 @@ class ConditionalDensity:
             results.append(self._programs.products(x, values, chunk, self.weights, self._data, is_local))
         products = np.concatenate(results, axis=1)[:, : len(probes)]
         return products if np.isfinite(products.sum()) else np.nan_to_num(products, posinf=0, neginf=0)
+
+    @property
+    def is_differenced(self) -> bool:
+        """Whether `differences` serve for `products`, whose compilation would outlast a small model's run."""
+        return self.split.is_gaussian and self.size <= _MOST_DIFFERENCED and not self.target.is_run_often
+
+    def differences(self, theta: Array, x: Array, probes: Array) -> Array:
+        """A quadratic's gradient is linear, so a step may be as long as rounding asks for."""
+        calls, step = len(probes) // self.chains + 1, 1 + np.abs(x).max(axis=1)[:, None, None]
+        nudges = np.resize(np.vstack([0 * probes[0], probes]), (calls, self.chains, self.size))
+        gradients = np.hstack([self.gradients(theta, x[:, None] + step * nudge)[2] for nudge in nudges])
+        return np.nan_to_num(
+            (gradients[:, :1] - gradients[:, 1 : 1 + len(probes)]) / step, posinf=0, neginf=0
+        )
 
     @double_precision()
     def outer_prior(self, theta: Array, x: Array) -> Array:

@@ -84,8 +84,10 @@ class Fitter:
         return self.density.gradients(theta, x)
 
     def precision(self, theta: Array, x: Array) -> Precision:
-        products = self.density.products(theta, x, self.pattern.probes, is_local=bool(self.pattern.sums))
-        return Precision.of(self.pattern, products)
+        density, pattern = self.density, self.pattern
+        if density.is_differenced:
+            return Precision.of(pattern, density.differences(theta, x, pattern.probes))
+        return Precision.of(pattern, density.products(theta, x, pattern.probes, is_local=bool(pattern.sums)))
 
     def _factor(self, theta: Array, x: Array, precision: Precision, rng: np.random.Generator) -> Factor:
         self.density.effort.charge(len(theta) * self.pattern.factoring_seconds)

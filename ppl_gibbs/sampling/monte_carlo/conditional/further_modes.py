@@ -9,8 +9,7 @@ from ppl_gibbs.support.arrays import Array
 
 from ...target import Layout
 from ..ascent import ascend
-from ..charts import Diagonal
-from ..summits import across_gaps, drops, narrowed
+from ..summits import drops, narrowed
 from .marginal import Marginal
 from .proposal import Proposal
 
@@ -70,38 +69,13 @@ def with_further_modes(
             continue
         if is_spike:
             factor = narrowed(laplace, points[top], height, factor)
-        start = Proposal(np.ones(1), points[[top]], factor[None], proposal.dofs[:1])
+        start = Proposal.at(points[[top]], factor)
         mode, is_located = marginal.locate(start, lambda: effort.left > effort.limit / 2, rng)
         if is_located:
             modes, peaks = [*modes, mode], [*peaks, points[top]]
         elif height > peak - _EXCESS:
             return proposal, False
     return Proposal.joined(modes, np.ones(len(modes))), len(modes) <= _MOST_MODES // 2
-
-
-def across_walls(
-    marginal: Marginal, proposal: Proposal, prior_draws: Array, rng: np.random.Generator
-) -> tuple[Proposal, bool]:
-    """Add a proposal for each region beyond a forbidden gap, however low the density is at its edge."""
-    laplace, effort = partial(marginal.laplace, rng=rng), marginal.density.effort
-    modes, peaks = proposal.modes, [marginal.memory.theta[0]]
-    axes = np.diag(Diagonal.around(prior_draws).sd)
-    for edge in across_gaps(laplace, peaks[0], axes):
-        between = laplace(np.concatenate(edge + _SHARES[:, None, None] * (peaks - edge)))
-        if np.isinf(between).reshape(len(_SHARES), -1).any(axis=0).all():
-            start = Proposal(np.ones(1), edge[None], proposal.factors[:1], proposal.dofs[:1])
-            is_beyond = partial(_is_nearer, edge, peaks[0], axes)
-            mode, is_located = marginal.locate(
-                start, lambda: effort.left > effort.limit / 2, rng, is_wanted=is_beyond
-            )
-            if not is_located or len(modes) == _MOST_MODES:
-                return proposal, False
-            modes, peaks = [*modes, mode], [*peaks, edge]
-    return proposal if len(peaks) == 1 else Proposal.joined(modes, np.ones(len(modes))), True
-
-
-def _is_nearer(one: Array, other: Array, axes: Array, theta: Array) -> Array:
-    return (theta - (one + other) / 2) @ ((one - other) / np.diag(axes) ** 2) > 0
 
 
 def _mirrored(layout: Layout, theta: Array, rng: np.random.Generator) -> Array:

@@ -1,9 +1,10 @@
 """The conditional route's levels: each mends what the last one found wanting."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,10 +15,11 @@ from ..summits import Summits
 from ..verdict import LIMITS, Findings, faults
 from .density import ConditionalDensity, NoCurvature
 from .direct import Direct
-from .further_modes import across_walls, with_further_modes
+from .further_modes import with_further_modes
 from .inner import Setting
 from .marginal import Marginal
 from .proposal import Proposal
+from .regions import across_walls
 from .route import ConditionalLevel
 from .rugged import straightened, uneven_axes
 from .sparsity import find_pattern
@@ -82,27 +84,39 @@ class Conditional:
                     may_refit=False,
                 )
                 return
-        if split.outer and is_located:
-            seconds = max((2 * half - effort.left) / 4, _SEARCH_SECONDS * (split.sizes[0] > 2))
-            known = tops if self.given is None else np.vstack([tops, self.given[::8]])
-            proposal, is_complete = with_further_modes(marginal, proposal, theta, known, seconds, rng)
-            if self.has_walls and is_complete:
-                proposal, is_complete = across_walls(marginal, proposal, theta, rng)
-            if not is_complete:
-                return
+        seconds = max((2 * half - effort.left) / 4, _SEARCH_SECONDS * (split.sizes[0] > 2))
+        known = tops if self.given is None else np.vstack([tops, self.given[::8]])
+        search = partial(
+            with_further_modes, marginal, prior_draws=theta, known=known, seconds=seconds, rng=rng
+        )
+        is_complete = True
+        if split.outer and self.has_walls:
+            proposal, is_complete = across_walls(marginal, proposal, theta, rng)
+        if split.outer and is_located and is_complete:
+            proposal, is_complete = search(proposal)
+        if not is_complete:
+            return
         effort.activity = f"tuning the integral over {', '.join(split.names(split.inner))}"
         setting = (
             Setting() if split.is_gaussian else tuned(marginal, proposal, _fewest(marginal), most_turns, rng)
         )
         if setting.turns > most_turns and is_located:
             self._found = marginal.fitted_values(proposal, rng)
-        yield from self._mended(marginal, proposal, is_located, setting, most_turns)
+        yield from self._mended(marginal, proposal, is_located, setting, most_turns, search)
 
     def _mended(
-        self, marginal: Marginal, proposal: Proposal, is_located: bool, setting: Setting, most_turns: float
+        self,
+        marginal: Marginal,
+        proposal: Proposal,
+        is_located: bool,
+        setting: Setting,
+        most_turns: float,
+        search: Callable[[Proposal], tuple[Proposal, bool]],
     ) -> Iterator[ConditionalLevel]:
+        """The `search` for further modes is made as soon as the proposal is located."""
         split, effort, rng = marginal.density.split, marginal.density.effort, self.rng
         count = fewest = _fewest(marginal)
+        is_searched = is_located or not split.outer
         is_stale = (
             not is_located
             or len(proposal.modes) > 1
@@ -115,6 +129,10 @@ class Conditional:
                 proposal, is_located = marginal.locate(
                     proposal, lambda: effort.left > effort.limit / 4, rng, setting
                 )
+            if is_located and not is_searched:
+                proposal, is_searched = search(proposal)
+                if not is_searched:
+                    return
             effort.activity = "sampling"
             level = ConditionalLevel(
                 marginal, proposal, setting, is_located, self.replicates, rng.spawn(1)[0]

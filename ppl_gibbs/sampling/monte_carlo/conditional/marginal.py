@@ -85,6 +85,9 @@ class Marginal:
             return
         theta = np.zeros((density.batch, self._outer))
         x = np.zeros((density.batch, density.chains, density.size))
+        if density.is_differenced:
+            density.gradients(theta, x)
+            return
         with meanwhile(lambda: (density.by_group if density.split.groups else density.gradients)(theta, x)):
             self.fitter.precision(theta, x[:, 0])
             if density.split.groups:
@@ -209,6 +212,13 @@ class Marginal:
             list(self.fits(self._padded(theta), lambda _, fit, __: fit.height + fit.log_volume, rng))
         )
         return np.where(heights < np.inf, heights, -np.inf)[: len(theta)]
+
+    def cut(self, theta: Array) -> Array:
+        """The log density at the best x so far, which shows the walls without a fit."""
+        density = self.density
+        x = np.tile(self.memory.means[0], (density.batch, density.chains, 1))
+        batches = self._padded(theta).reshape(-1, density.batch, self._outer)
+        return np.concatenate([density.gradients(rows, x)[0][:, 0] for rows in batches])[: len(theta)]
 
     def fitted_values(self, proposal: Proposal, rng: np.random.Generator) -> Array:
         """Draws from the proposal, and from the fit at each."""

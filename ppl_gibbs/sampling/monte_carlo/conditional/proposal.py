@@ -48,6 +48,11 @@ class Proposal:
         return cls.initial(draws).refitted(draws, np.ones(len(draws)), rng)
 
     @classmethod
+    def at(cls, means: Array, factor: Array) -> Proposal:
+        count = len(means)
+        return cls(np.full(count, 1 / count), means, np.stack([factor] * count), np.full(count, _DOF))
+
+    @classmethod
     def joined(cls, modes: list[Proposal], masses: Array) -> Proposal:
         shares = [mode.shares * mass / masses.sum() for mode, mass in zip(modes, masses, strict=True)]
         parts = zip(*((mode.means, mode.factors, mode.dofs) for mode in modes), strict=True)
