@@ -15,6 +15,8 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import ppl_gibbs as pg
+from ppl_gibbs.sampling.from_pymc.graph import snapshot
+from ppl_gibbs.sampling.from_pymc.model_target import ModelTarget
 from ppl_gibbs.sampling.monte_carlo.conditional import inner
 from ppl_gibbs.sampling.monte_carlo.conditional.density import ConditionalDensity
 from ppl_gibbs.sampling.monte_carlo.conditional.factor import Factor, Precision
@@ -261,3 +263,13 @@ def test_any_sparse_precision_is_recovered_and_factored(size, neighbours, border
     assert factor.pull(factor.spread(u) @ precision) == pytest.approx(u)
     assert factor.whiten(factor.spread(u)) == pytest.approx(u)
     assert size < 400 or not is_chain or len(pattern.core) == size
+
+
+def test_the_nominal_cost_counts_work_inside_the_density():
+    def cost(states):
+        with pm.Model() as model:
+            is_early = np.arange(len(Y)) <= pm.DiscreteUniform("last", 1, states)
+            pm.Normal("y", pt.switch(is_early, pm.Normal("mean"), 0), observed=Y)
+        return Cost(ModelTarget(snapshot(model, None))).gradient
+
+    assert cost(200) > 10 * cost(2)

@@ -57,7 +57,7 @@ class ModelTarget(GraphTarget):
     @cached_property
     def log_terms(self) -> Callable[..., Any]:
         """Jitted, so that the programs which are built on it share one trace."""
-        return jax.jit(partial(_grouped, self._program.function(), self._counts), inline=True)
+        return jax.jit(partial(_grouped, self._program.function(), self._counts))
 
     @property
     def local_terms(self) -> Callable[..., Any]:

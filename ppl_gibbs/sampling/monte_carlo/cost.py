@@ -1,5 +1,6 @@
 """What a density costs on a nominal processor, from its shapes alone."""
 
+import inspect
 import re
 from collections.abc import Collection
 from typing import Any
@@ -18,8 +19,8 @@ class Cost:
     def __init__(self, target: Target):
         self._shapes = target.layout.shapes
         if target.has_gradient:
-            with jax.enable_x64(True):
-                self._jaxpr = jax.make_jaxpr(target.log_terms)(
+            with jax.enable_x64(True):  # Jitted, it would be a single equation.
+                self._jaxpr = jax.make_jaxpr(inspect.unwrap(target.log_terms))(
                     *map(np.zeros, self._shapes), *target.data
                 ).jaxpr
         self.gradient = (
