@@ -41,6 +41,10 @@ Priors = Annotated[
         metavar="NAME|all", help="A prior to scale; repeatable. By default, those on which the models differ."
     ),
 ]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark, where the file is ambiguous.")]
+DateOrder = Annotated[str | None, Option(metavar="dmy|mdy|ymd", help="Of day, month and year, likewise.")]
+Sheet = Annotated[str | None, Option(help="The sheet of an Excel file.")]
+Encoding = Annotated[str, Option(help="The text encoding, such as cp1252 or utf-16.")]
 Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
 TargetSe = Annotated[float, Option(help="The largest standard error to accept, in nats.")]
 Budget = Annotated[int | None, Option(help="Gradient evaluations after which no more work is started.")]
@@ -276,18 +280,24 @@ def select(
     drop: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Leave a column out; repeatable.")
     ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Use a column just as it is; repeatable.")
+    ] = None,
     categorical: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Treat a column's values as categories; repeatable.")
+    ] = None,
+    drop_row: Annotated[list[int] | None, Option(metavar="ROW", help="Leave a row out; repeatable.")] = None,
+    keep_row: Annotated[
+        list[int] | None, Option(metavar="ROW", help="Use a row that looks like a total; repeatable.")
     ] = None,
     likelihood: Annotated[
         str | None,
         Option(help="normal, student_t, laplace, bernoulli, categorical, poisson or negative_binomial."),
     ] = None,
-    decimal: Annotated[
-        str | None, Option(metavar=".|,", help="The decimal mark, where the file is ambiguous.")
-    ] = None,
-    sheet: Annotated[str | None, Option(help="The sheet of an Excel file.")] = None,
-    encoding: Annotated[str, Option(help="The text encoding, such as cp1252 or utf-16.")] = "utf-8-sig",
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8-sig",
     check: Annotated[
         bool, Option("--check", help="Check the chosen model's evidence by an independent sampled run.")
     ] = False,
@@ -298,11 +308,15 @@ def select(
     """Choose a model for a table by its evidence, and save it as model.nc."""
     from ppl_gibbs.tables.reading import read_table
 
-    frame = read_table(table, sheet=sheet, encoding=encoding, decimal=decimal)
     selection = pg.select(
-        frame,
+        read_table(table, sheet=sheet, encoding=encoding),
         target,
         drop=drop or (),
+        keep=keep or (),
+        drop_rows=drop_row or (),
+        keep_rows=keep_row or (),
+        decimal=decimal,
+        date_order=date_order,
         categorical=categorical or (),
         likelihood=likelihood,
         check=check,
@@ -324,19 +338,20 @@ def predict(
         Option(metavar="FILE.csv", help="A new file for the predictions; by default they are printed."),
     ] = None,
     level: Annotated[float, Option(help="The probability inside each interval.")] = 0.9,
-    decimal: Annotated[str | None, Option(metavar=".|,")] = None,
-    sheet: Annotated[str | None, Option()] = None,
-    encoding: Annotated[str, Option()] = "utf-8-sig",
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    sheet: Sheet = None,
+    encoding: Encoding = "utf-8-sig",
 ) -> None:
     """Predict new rows with a chosen model, as CSV."""
-    from ppl_gibbs.tables.reading import read_table
+    from ppl_gibbs.tables.reading import read_table, spelt
 
     if out and out.exists():
         raise InputError(f"{out} exists, and is left alone. Choose another name.")
     chosen = pg.load(model / "model.nc" if model.is_dir() else model)
     if not hasattr(chosen, "predict"):
         raise InputError(f"{model} holds an evidence, not a model from select.")
-    frame = read_table(table, sheet=sheet, encoding=encoding, decimal=decimal)
+    frame = spelt(read_table(table, sheet=sheet, encoding=encoding), decimal, date_order)
     predictions = chosen.predict(frame, level=level)
     safe = predictions.map(spreadsheet_safe).rename(columns=spreadsheet_safe)
     text = safe.to_csv(index_label="row", lineterminator="\n")

@@ -11,8 +11,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 from sklearn.linear_model import BayesianRidge
 
 import ppl_gibbs as pg
-from ppl_gibbs.tables.cells import Columns
-from ppl_gibbs.tables.encoding import encode_all
+from ppl_gibbs.tables.new_rows import NewRows
 from ppl_gibbs.tables.reading import read_table
 
 SIGNALS = {
@@ -45,9 +44,8 @@ def held_out(path, target):
     target = frame.columns[target] if isinstance(target, int) else target
     for test in np.array_split(np.random.default_rng(0).permutation(frame.index), FOLDS):
         best = pg.select(frame.drop(test), target).best
-        columns, intervals = Columns(frame.loc[test]), best.predict(frame.loc[test])
-        y = best.target.read(columns)
-        inputs = encode_all(best.encoders, [encoder.read(columns) for encoder in best.encoders], len(test))
+        rows, intervals = NewRows(frame.loc[test], best.encoders), best.predict(frame.loc[test])
+        y, inputs = best.target.read(rows.columns), np.nan_to_num(rows.inputs)
         fold = pd.DataFrame(
             {
                 "ours": -best.log_density(frame.loc[test]),

@@ -12,8 +12,8 @@ from ppl_gibbs.errors import whole
 from ppl_gibbs.jobs.runner import Runner
 from ppl_gibbs.problem.likelihoods import resolve
 from ppl_gibbs.report.record import Report
-from ppl_gibbs.tables.preparation import prepare
-from ppl_gibbs.tables.reading import read_table
+from ppl_gibbs.tables.preparation import Wishes, prepare
+from ppl_gibbs.tables.reading import read_table, spelt
 
 from .candidates import random_map
 from .chosen import ChosenModel
@@ -44,7 +44,12 @@ def select(
     target: str,
     *,
     drop: Sequence[str] = (),
+    keep: Sequence[str] = (),
     categorical: Sequence[str] = (),
+    drop_rows: Sequence[Any] = (),
+    keep_rows: Sequence[Any] = (),
+    decimal: str | None = None,
+    date_order: str | None = None,
     likelihood: str | None = None,
     check: bool = False,
     seed: int = 0,
@@ -53,14 +58,20 @@ def select(
 ) -> Selection:
     """Rank an intercept, a linear model and random features of many widths by their evidence.
 
-    `frame` is a DataFrame or a table file. The likelihood follows the target unless it is given. `check`
-    samples the chosen model to test its evidence. With `out`, the report and `model.nc` are written there.
-    Further arguments are those of `Runner`.
+    `frame` is a DataFrame or a table file. The arguments from `drop` to `date_order` settle what its cells
+    leave open. The likelihood follows the target unless it is given. `check` samples the chosen model to test
+    its evidence. With `out`, the report and `model.nc` are written there. Further arguments are those of
+    `Runner`.
     """
     seed = whole("seed", seed, 0)
     runner = Runner(out, **runner_options)
-    frame = read_table(frame) if isinstance(frame, str | Path) else frame
-    data = prepare(frame, target, drop, categorical, likelihood and resolve(likelihood).name)
+    frame = spelt(read_table(frame) if isinstance(frame, str | Path) else frame, decimal, date_order)
+    data = prepare(
+        frame,
+        target,
+        Wishes(drop, keep, categorical, drop_rows, keep_rows),
+        likelihood and resolve(likelihood).name,
+    )
 
     with runner.held():
         if runner.folder:

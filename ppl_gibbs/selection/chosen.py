@@ -9,26 +9,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy import stats
 
 from ppl_gibbs import selection
 from ppl_gibbs.analytic.unknown_scale import UnknownScale
 from ppl_gibbs.comparison.judge import Judge
-from ppl_gibbs.errors import InputError
 from ppl_gibbs.report.record import Check
 from ppl_gibbs.support import files
 from ppl_gibbs.support.arrays import Array, tails
-from ppl_gibbs.tables.cells import Columns
-from ppl_gibbs.tables.encoding import Encoder, encode_all
+from ppl_gibbs.tables.encoding import Encoder
+from ppl_gibbs.tables.new_rows import NewRows
 
 from .candidates import Candidate, Design, random_map
 from .conjugate import HIGHEST_WITH_COPIES, exact_fit
 
 _ROWS_AT_ONCE = 4096
+_DONORS = 16
 
 
 @dataclass(eq=False, repr=False)
 class ChosenModel(Candidate):
-    FORMAT = 1
+    FORMAT = 2
 
     likelihood: str
     log_evidence: float
@@ -64,28 +65,41 @@ class ChosenModel(Candidate):
     def _sampled(self) -> tuple[Any, dict[str, Any]]:
         return selection.sampled.stored_predictor(self.likelihood, self.target, self.arrays)
 
-    def _inputs(self, columns: Columns) -> Array:
-        if not len(columns.index):
-            raise InputError("There are no rows to predict.")
-        values = [encoder.read(columns) for encoder in self.encoders]
-        return encode_all(self.encoders, values, len(columns.index))
-
     def predict(self, frame: pd.DataFrame, level: float = 0.9) -> pd.DataFrame:
-        """For each row, the mean and central interval of its target, or each class's probability.
+        """For each row, its identifiers, and its target's mean and interval or each class's probability.
 
-        A row with a missing input gets no prediction, and a `note` that says so.
+        A `note` names any input that was filled in, or that lies outside the training rows' range.
         """
         tails(level)
-        columns = Columns(frame)
-        inputs = self._inputs(columns)
-        complete = np.isfinite(inputs).all(axis=1)
-        if not complete.any():
-            raise InputError("Every row has a missing cell in a column that the model needs.")
-        table = self.predict_encoded(inputs[complete], level).set_axis(np.flatnonzero(complete))
-        table = table.reindex(range(len(inputs))).set_axis(columns.index)
-        if not complete.all():
-            table["note"] = np.where(complete, "", "an input is missing")
-        return table if self.reliable else table.assign(reliable=False)
+        rows = NewRows(frame, self.encoders)
+        table = self.predict_encoded(np.nan_to_num(rows.inputs), level)
+        if "lower" in table and (has_gaps := np.isnan(rows.inputs).any(axis=1)).any():
+            table.loc[has_gaps, ["lower", "upper"]] = self._widened(
+                table[has_gaps], rows.inputs[has_gaps], level
+            )
+        table = table.set_axis(rows.positions).reindex(range(len(frame)))
+        if any(notes := rows.notes(self.arrays["inputs"])):
+            table["note"] = notes
+        table = table if self.reliable else table.assign(reliable=False)
+        return rows.identifiers(self.target.name).join(table, suffixes=(" (given)", "")).set_axis(frame.index)
+
+    def _widened(self, table: pd.DataFrame, inputs: Array, level: float) -> Array:
+        """The intervals' ends, with the spread that the missing inputs' possible values add."""
+        known = self.arrays["inputs"]
+        donors = np.random.default_rng(0).choice(known, _DONORS)
+        # So few rows would misjudge the spread by chance.
+        donors = np.nan_to_num(stats.zscore(donors)) * known.std(axis=0)
+        means, lower, upper = np.transpose(
+            [
+                self.predict_encoded(np.where(np.isnan(inputs), donor, inputs), level)[
+                    ["mean", "lower", "upper"]
+                ]
+                for donor in donors
+            ]
+        )
+        ends, centre = table[["lower", "upper"]].to_numpy(), table[["mean"]].to_numpy()
+        reach = np.hypot(ends - centre, stats.norm.isf((1 - level) / 2) * means.std(axis=1, keepdims=True))
+        return np.clip(centre + [-1, 1] * reach, lower.min(axis=1)[:, None], upper.max(axis=1)[:, None])
 
     def predict_encoded(self, inputs: Array, level: float = 0.9) -> pd.DataFrame:
         chunks = np.array_split(inputs, 1 + len(inputs) // _ROWS_AT_ONCE)
@@ -104,20 +118,21 @@ class ChosenModel(Candidate):
         return table
 
     def log_density(self, frame: pd.DataFrame) -> pd.Series:
-        """The log predictive density, or probability, of each row's target; NaN where a cell is missing."""
-        columns = Columns(frame)
-        inputs = self._inputs(columns)
-        response = self.target.read(columns)
+        """The log predictive density, or probability, of each row's target; NaN where that is unknown."""
+        rows = NewRows(frame, self.encoders)
+        response = self.target.read(rows.columns)
         y = self.target.codes(response) if self.target.levels else response.to_numpy()
-        complete = np.isfinite(inputs).all(axis=1) & response.notna().to_numpy()
-        features = self._design(inputs[complete])
-        result = np.full(len(y), np.nan)
+        is_known = y >= 0 if self.target.levels else np.isfinite(y)
+        features, y = self._design(np.nan_to_num(rows.inputs[is_known])), y[is_known]
+        result = np.full(len(frame), np.nan)
         if self.likelihood == "normal":
-            result[complete] = self.exact.log_density(features, y[complete])
+            result[rows.positions[is_known]] = self.exact.log_density(features, y)
         else:
             predictor, fixed = self._sampled
-            result[complete] = predictor.log_density(np.insert(features, 0, 1, axis=1), y[complete], fixed)
-        return pd.Series(result, columns.index)
+            result[rows.positions[is_known]] = predictor.log_density(
+                np.insert(features, 0, 1, axis=1), y, fixed
+            )
+        return pd.Series(result, frame.index)
 
     def model(self) -> Any:
         """A `pm.Model` of the target in its own units, whose evidence is `draw_log_evidence`."""

@@ -127,9 +127,13 @@ def _about_ranking(search: Search, ranking: pd.DataFrame, best: ChosenModel) -> 
 def _about_data(data: TrainingData) -> list[str]:
     inputs = [column for column in data.columns if column["use"] == "input"]
     lines = [f"Used {data.rows['used']:,} of {data.rows['read']:,} rows, and {len(inputs)} input columns."]
-    for kind, title in [("number", "Numbers"), ("category", "Categories")]:
+    for kind, title in [("number", "Numbers"), ("date", "Dates"), ("category", "Categories")]:
         if names := [column["column"] for column in inputs if column["type"] == kind]:
             lines.append(f"{title}: {_listed(names, 60)}.")
+    if gappy := [
+        f"{c['column']} ({c['missing']})" for c in inputs if c["missing"] and c["type"] != "category"
+    ]:
+        lines.append(f"Missing cells, filled with their column's mean: {_listed(gappy, 60)}.")
     lines += [
         f"Rows left out ({why}): {_listed(rows)}."
         for why, rows in data.rows.items()

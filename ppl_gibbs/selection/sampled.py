@@ -17,7 +17,7 @@ from ppl_gibbs.sampling.api import evidence
 from ppl_gibbs.support.arrays import Array
 from ppl_gibbs.support.spectrum import leading_svd
 from ppl_gibbs.tables.encoding import Encoder
-from ppl_gibbs.tables.preparation import CLASSES
+from ppl_gibbs.tables.targets import CLASSES
 
 from .candidates import GRAM_FLOOR, INTERCEPT_SD, LOG_SCALE, NOISE, Candidate, features_of
 

@@ -1,32 +1,35 @@
-"""What the cells of a column mean: missing, numbers in either spelling, or category labels."""
+"""What the cells of a column mean: numbers, dates or category labels, and which are missing."""
 
 import re
 import unicodedata
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ppl_gibbs.errors import InputError
+from ppl_gibbs.support.arrays import Array
 
-_MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"}
-_MISSING_NUMBER = {
-    "-",
-    "–",
-    "—",
-    ".",
-    "--",
-    "none",
-    "missing",
-    "n.a.",
-    "#div/0!",
-    "#value!",
-    "#num!",
-    "#ref!",
-}
-_MARKS = [(".", ","), (",", ".")]
-_POINTED = r"[-+]?(?:(?:\d+|[1-9]\d{0,2}(?:[,]\d{3})+)(?:[.]\d*)?|[.]\d+)(?:e[-+]?\d+)?"
-_SPELLINGS = {".": _POINTED, ",": _POINTED.replace("[,]", "\\.").replace("[.]", ",")}
+from . import dates
+from .numbers import CURRENCY, Numbers
+
+MISSING = {"", "?", "na", "n/a", "nan", "null", "#n/a", "<na>"}
+_NO_NUMBER = {*MISSING, *"-–—.", "--", "none", "missing", "n.a.", "#div/0!", "#value!", "#num!", "#ref!"}
+# A few texts such as "1st" or "10 mg" serve well as categories.
+_MOST_WORDED_LABELS = 10
+_REMEDY = "Correct it, leave the column out with --drop, or use --categorical if it holds labels."
+
+type Kind = Literal["number", "date", "category"]
+
+
+class Column(NamedTuple):
+    values: pd.Series
+    """Floats, or objects for labels. NaN is missing."""
+    kind: Kind
+    unit: str = ""
+    spelling: str | None = None
+    """The decimal mark, or the order of day, month and year, where the cells depend on it."""
 
 
 def tidy(name: Any) -> str:
@@ -42,157 +45,127 @@ class Cells:
     """One column. Each distinct value is examined once."""
 
     def __init__(self, name: str, column: pd.Series):
-        self.name = name
-        self.index = column.index
+        self.name, self.column = name, column
+        if pd.api.types.is_timedelta64_dtype(column):
+            column = column.dt.total_seconds()
         is_typed = pd.api.types.is_numeric_dtype(column) and not pd.api.types.is_bool_dtype(column)
         self._typed = column.astype("float64") if is_typed else None
-        self.is_declared_category = isinstance(column.dtype, pd.CategoricalDtype)
-        if self._typed is None:
-            try:
-                self._codes, distinct = pd.factorize(column.astype(object))
-            except TypeError:
-                self._codes, distinct = pd.factorize(column.astype(str))
-            # A last, empty entry stands for the cells that pandas already knows to be missing.
-            values = [*distinct, ""]
-            self._is_text = np.array([isinstance(value, str) for value in values])
-            self._texts = pd.Series([str(value) for value in values], dtype="str").str.strip()
-            self._missing = self._texts.str.lower().isin(_MISSING).to_numpy()
-            self._bare = _bare(self._texts, self._missing)
-            self._spelt = {
-                mark: self._bare.str.fullmatch(pattern).to_numpy() for mark, pattern in _SPELLINGS.items()
-            }
-            self._blank = self._missing | self._texts.str.lower().isin(_MISSING_NUMBER).to_numpy()
+        try:
+            self._codes, distinct = pd.factorize(column.iloc[:0] if is_typed else column.astype(object))
+        except TypeError:
+            self._codes, distinct = pd.factorize(column.astype(str))
+        # A last, empty entry stands for the cells that pandas already knows to be missing.
+        values = [*distinct, ""]
+        self._texts = pd.Series([str(value) for value in values], dtype="str").str.strip()
+        self._is_blank = self._texts.str.lower().isin(_NO_NUMBER).to_numpy()
+        self._numbers = Numbers(self._texts, np.array([isinstance(value, str) for value in values]))
+        self._by_mark: dict[str, Array] = {}
 
-    @property
-    def looks_numeric(self) -> bool:
+    @cached_property
+    def kind(self) -> Kind:
         if self._typed is not None:
-            return True
-        numbers = (self._spelt["."] | self._spelt[","])[self._codes]
-        blank = self._blank[self._codes]
-        return not self.is_declared_category and numbers.sum() >= max((~blank).sum() / 2, 1)
+            return "number"
+        if isinstance(self.column.dtype, pd.CategoricalDtype):
+            return "category"
+        is_number, units = self._numbers.is_number, self._numbers.units
+        is_usual = (units == self._unit) & (len(self._texts) > _MOST_WORDED_LABELS + 1)
+        if self._are_most(is_number & (is_usual | self._has_unit(f"|%|{CURRENCY}"))):
+            return "number"
+        return (
+            "date" if any(self._are_most(np.isfinite(days)) for days in self._days.values()) else "category"
+        )
+
+    def _are_most(self, chosen: Array) -> bool:
+        return bool(chosen[self._codes].sum() >= max(np.sum(~self._is_blank[self._codes]) / 2, 1))
+
+    def _has_unit(self, pattern: str) -> Array:
+        units = pd.Series(self._numbers.units)
+        return units.isin([unit for unit in units.unique() if re.fullmatch(pattern, unit)]).to_numpy()
+
+    @cached_property
+    def _unit(self) -> str:
+        """The commonest. A currency is often written only on some cells."""
+        units = pd.Series(self._numbers.units[self._codes][self._numbers.is_number[self._codes]])
+        common = units.value_counts().index.tolist() or [""]
+        return common[1] if not common[0] and common[1:] and re.fullmatch(CURRENCY, common[1]) else common[0]
+
+    @cached_property
+    def _days(self) -> dict[str, Array]:
+        return dates.readings(self._texts)
 
     @property
     def decimal_marks(self) -> set[str]:
-        """The marks that some cell of text can only be read with."""
-        if self._typed is not None or not self.looks_numeric:
-            return set()
-        return {
-            mark for mark, other in _MARKS if np.any(self._spelt[mark] & ~self._spelt[other] & self._is_text)
-        }
+        return self._numbers.marks if self.kind == "number" else set()
 
-    def numbers(self, table_mark: str | None, separator: str | None) -> pd.Series:
-        """`table_mark` is the decimal mark that the user or the other columns indicate."""
+    def matching(self, pattern: str) -> Array:
+        """The positions of the cells whose text contains it, in any letter case."""
+        return np.flatnonzero(self._texts.str.contains(pattern, case=False).to_numpy()[self._codes])
+
+    def rough_numbers(self, hint: str | None) -> Array:
+        """NaN for whatever is no number. The `hint` is the decimal mark, unless the cells show it."""
         if self._typed is not None:
-            self._reject(
-                np.isinf(self._typed.to_numpy()),
-                "an infinite number",
-                "Leave the cell empty if it is missing.",
-            )
-            return self._typed
-        marks = self.decimal_marks
-        mark = marks.pop() if len(marks) == 1 else table_mark
-        if mark is None:
-            doubtful = "[.,]" if separator == ";" else "," if separator != "," else "$^"
-            unclear = (
-                self._bare.str.contains(doubtful).to_numpy()
-                & self._spelt["."]
-                & self._spelt[","]
-                & self._is_text
-            )
-            self._reject(
-                unclear[self._codes],
+            return self._typed.to_numpy()
+        if (mark := self._mark(hint) or ".") not in self._by_mark:
+            self._by_mark[mark] = self._numbers.values(mark)
+        return self._by_mark[mark][self._codes]
+
+    def _mark(self, hint: str | None) -> str | None:
+        return min(marks) if len(marks := self._numbers.marks) == 1 else hint
+
+    def numbers(self, hint: str | None, is_point_usual: bool) -> Column:
+        values = self.rough_numbers(hint)
+        self.reject(np.isinf(values), "{}, which is too large", "Leave the cell empty if it is missing.")
+        if self._typed is not None:
+            return Column(self._typed, "number")
+        if not self._mark(hint):
+            self.reject(
+                self._numbers.is_ambiguous(is_point_usual)[self._codes],
                 "{}, which could have a decimal mark or a thousands separator",
                 "Name the decimal mark with --decimal.",
             )
-            mark = "."
-        readable = np.where(self._is_text, self._spelt[mark], self._spelt["."])
-        self._reject(
-            (~readable & ~self._blank)[self._codes],
-            "{}, which is not a number like the others",
-            "Correct it, leave the column out with --drop, or use --categorical if it holds labels.",
-        )
-        plain = self._bare.str.replace("," if mark == "." else ".", "").str.replace(",", ".")
-        values = (
-            plain.where(self._is_text, self._bare).where(readable).astype("float64").to_numpy()[self._codes]
-        )
-        self._reject(np.isinf(values), "{}, which is too large", "Correct it.")
-        return pd.Series(values, self.index)
+        is_given = ~self._is_blank[self._codes]
+        self.reject(np.isnan(values) & is_given, "{}, which is not a number like the others", _REMEDY)
+        may_be_bare = bool(re.fullmatch(CURRENCY, self._unit))
+        has_unit = self._has_unit(re.escape(self._unit) + "|" * may_be_bare)[self._codes]
+        self.reject(~has_unit & is_given & (values != 0), "{}, in another unit than the others", _REMEDY)
+        return Column(pd.Series(values, self.column.index), "number", self._unit, self._mark(hint))
 
-    def labels(self) -> pd.Series:
-        """Text, with NaN for missing cells. Whole numbers are written the same however they were stored."""
-        if self._typed is not None:
-            return self._typed.map(lambda value: f"{value:.15g}", na_action="ignore").astype(object)
-        texts = self._texts.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True).map(tidy)
-        return pd.Series(texts.astype(object).where(~self._missing).to_numpy()[self._codes], self.index)
-
-    def _reject(self, faulty: Any, what: str, remedy: str) -> None:
-        if np.any(faulty):
-            position = int(np.argmax(faulty))
-            cell = "" if self._typed is not None else self._texts.iloc[self._codes[position]]
-            raise InputError(
-                f"Row {self.index[position]} of column {self.name!r} holds {what.format(repr(cell))}. "
-                f"{remedy}"
+    def dates(self, hint: str | None) -> Column:
+        """The `hint` is the order of day, month and year, unless the cells show it."""
+        counts = {order: np.isfinite(days).sum() for order, days in self._days.items()}
+        orders = [order for order, count in counts.items() if count == max(counts.values())]
+        order = hint if hint in orders else orders[0]
+        days = self._days[order]
+        self.reject(
+            (np.isnan(days) & ~self._is_blank)[self._codes],
+            "{}, which is not a date like the others",
+            _REMEDY,
+        )
+        if hint not in orders:
+            self.reject(
+                (np.ptp([self._days[other] for other in orders], axis=0) > 0)[self._codes],
+                "{}, which could be two different dates",
+                f"Name the order of day, month and year with --date-order {' or '.join(orders)}.",
             )
+        is_known = order == hint or len(orders) == 1
+        return Column(
+            pd.Series(days[self._codes], self.column.index), "date", "", order if is_known else None
+        )
 
+    def labels(self) -> Column:
+        """Only an empty cell is missing. Whole numbers are written the same however they were stored."""
+        if self._typed is not None:
+            texts = self._typed.map(lambda value: f"{value:.15g}", na_action="ignore")
+            return Column(texts.astype(object), "category")
+        texts = self._texts.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True).map(tidy)
+        labels = texts.astype(object).where(texts != "").to_numpy()[self._codes]
+        return Column(pd.Series(labels, self.column.index, object), "category")
 
-def _bare(texts: pd.Series, missing: Any) -> pd.Series:
-    """Without what spreadsheets put around a number."""
-    bare = (
-        texts.str.normalize("NFKC")
-        .str.lower()
-        .str.replace("−", "-")
-        .str.replace(r"^'|[$€£¥]", "", regex=True)
-        .str.strip()
-    )
-    bare = bare.str.replace(r"[ '’](\d{3})\b", r"\1", regex=True)
-    bare = bare.str.replace(r"^\((.*)\)$|^(.*\d)-$", r"-\1\2", regex=True)
-    return bare.str.removesuffix("%").str.strip() if bare[~missing].str.endswith("%").all() else bare
-
-
-class Columns:
-    """A table's cells by tidy column name, with its rows of titles and totals set aside."""
-
-    def __init__(self, frame: pd.DataFrame):
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(f"Expected a pandas DataFrame, not {type(frame).__name__}.")
-        names = [tidy(name) or f"(column {i + 1})" for i, name in enumerate(frame.columns)]
-        for name in names:
-            if names.count(name) > 1:
-                raise InputError(f"Two columns are named {name!r}. Rename one.")
-        self._separator = frame.attrs.get("separator")
-        self.set_aside = _not_data(frame, names)
-        kept = frame[~self.set_aside].set_axis(names, axis=1)
-        self.index = kept.index
-        self.cells = {name: Cells(name, kept[name]) for name in names}
-        marks = set().union(*(cells.decimal_marks for cells in self.cells.values()))
-        self._mark = frame.attrs.get("decimal") or (marks.pop() if len(marks) == 1 else None)
-
-    def numbers(self, name: str) -> pd.Series:
-        return self.cells[name].numbers(self._mark, self._separator)
-
-    def find(self, name: Any) -> str | None:
-        if tidy(name) in self.cells:
-            return tidy(name)
-        matches = [own for own in self.cells if folded(own) == folded(name)]
-        if len(matches) > 1:
-            raise InputError(f"{name!r} could mean any of the columns {matches}. Write it exactly.")
-        return matches[0] if matches else None
-
-
-def _not_data(frame: pd.DataFrame, names: list[str]) -> Any:
-    """In a file: the header again, as on each printed page, and totals or notes at the foot."""
-    aside = np.zeros(len(frame), bool)
-    if "source" not in frame.attrs or not len(frame):
-        return aside
-    header = list(map(tidy, frame.columns))
-    ends_alike = frame.iloc[:, -1].map(lambda cell: isinstance(cell, str) and cell == frame.columns[-1])
-    for position in np.flatnonzero(ends_alike).tolist():
-        aside[position] = list(map(tidy, frame.iloc[position])) == header
-    for position in range(len(frame) - 1, max(len(frame) - 6, 0), -1):
-        texts = [folded(cell) for cell in frame.iloc[position].dropna() if tidy(cell)]
-        is_note = len(texts) == 1 and len(names) > 1 and len(texts[0].split()) > 1
-        is_total = bool(texts) and re.fullmatch(r"(grand )?(totals?|sum|mean|average):?", texts[0])
-        if not (is_note or is_total):
-            break
-        aside[position] = True
-    return aside
+    def reject(self, is_faulty: Any, what: str, remedy: str) -> None:
+        if np.any(is_faulty):
+            position = int(np.argmax(is_faulty))
+            cell = repr(tidy(self.column.iloc[position]))
+            row = self.column.index[position]
+            raise InputError(
+                f"Row {row} of column {self.name!r} holds {what.replace('{}', cell, 1)}. {remedy}"
+            )

@@ -1,6 +1,5 @@
 """From a user's table to inputs and a target, with an account of everything that was left out."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,24 +7,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_gibbs.errors import InputError, require_known, unknown
+from ppl_gibbs.errors import InputError, unknown
 from ppl_gibbs.support.arrays import Array
 
-from .cells import Cells, Columns, folded
-from .encoding import Encoder, commonest_spellings, encode_all
-from .leaks import determines, linear_leak
-from .reading import require_size
+from .cells import MISSING, Column
+from .columns import Columns, is_named_as_identifier
+from .encoding import Encoder, encode_all, in_one_case
+from .leaks import find_leaks, in_step
+from .reading import require_at_most, require_size
+from .summaries import Summaries
+from .targets import CLASSES, as_target
 
-CONTINUOUS = ("normal", "student_t", "laplace")
-COUNTS = ("poisson", "negative_binomial")
-CLASSES = ("bernoulli", "bernoulli_probit", "categorical")
 MOST_ROWS = 1_000_000
-MOST_SAMPLED_ROWS = 100_000
 MOST_INPUTS = 2000
-MOST_CLASSES = 20
-_FEWEST_ROWS = 5
-_MOST_LEVELS = 100
-_MOST_MISSING = 0.3
+MOST_ENCODED_CELLS = 200_000_000
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the user has settled. Rows go by their labels, which for a file are its line numbers."""
+
+    drop: Sequence[str] = ()
+    keep: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    drop_rows: Sequence[Any] = ()
+    keep_rows: Sequence[Any] = ()
 
 
 @dataclass(frozen=True)
@@ -43,101 +49,80 @@ class TrainingData:
     notes: list[str]
 
 
-def prepare(
-    frame: pd.DataFrame, target: str, drop: Sequence[str], categorical: Sequence[str], likelihood: str | None
-) -> TrainingData:
+def prepare(frame: pd.DataFrame, target: str, wishes: Wishes, likelihood: str | None) -> TrainingData:
     if isinstance(frame, pd.DataFrame):
         require_size(*frame.shape)
-        _require_at_most(len(frame), MOST_ROWS, "rows", "Keep a random sample of them.")
-        _require_at_most(frame.shape[1], 5 * MOST_INPUTS, "columns", "Leave some out.")
+        require_at_most(len(frame), MOST_ROWS, "rows", "Keep a random sample of them.")
+        require_at_most(frame.shape[1], 5 * MOST_INPUTS, "columns", "Leave some out.")
     columns = Columns(frame)
     target = _named(columns, [target], "target column")[0]
-    dropped = _named(columns, drop, "column to drop")
-    as_labels = _named(columns, categorical, "categorical column")
-    if target in dropped:
-        raise InputError(f"The target {target!r} cannot be dropped.")
-    as_labels += [target] * (likelihood in CLASSES)
-    values = {
-        name: (
-            columns.numbers(name)
-            if cells.looks_numeric and name not in as_labels
-            else _labels(cells.labels())
-        ).reset_index(drop=True)
-        for name, cells in columns.cells.items()
+    dropped, kept = (
+        _named(columns, wishes.drop, "column to drop"),
+        _named(columns, wishes.keep, "column to keep"),
+    )
+    as_labels = _named(columns, wishes.categorical, "categorical column")
+    for name in {target, *kept} & {*dropped}:
+        raise InputError(f"{name!r} is the target or is to be kept, so it cannot be dropped.")
+    as_labels += [target] * (likelihood in CLASSES or columns.cells[target].kind == "date")
+    aside = _rows_to_leave_out(columns, wishes)
+    columns = columns.without(list(aside))
+
+    read = {
+        name: columns.read(name, "category" if name in as_labels else None)
+        for name in columns.cells
         if name not in dropped
     }
-    kinds = {name: "category" if column.dtype == object else "number" for name, column in values.items()}
-    response = values.pop(target)
+    notes: list[str] = []
+    if read[target].kind == "category" and target not in kept:
+        labels = read[target].values
+        if (is_missing := labels.map(str.lower, "ignore").isin(MISSING)).any():
+            notes.append(
+                f"In {target!r}, {labels[is_missing].iloc[0]!r} means missing. If it is a class, use --keep."
+            )
+            read[target] = read[target]._replace(values=labels.mask(is_missing))
+    is_used = read[target].values.notna().to_numpy()
+    used = {
+        name: _as_used(columns, name, column, is_used, None if name in kept else notes)
+        for name, column in read.items()
+    }
+    likelihood, target_encoder, y, remarks = as_target(target, used[target], likelihood)
+
     left_out = dict.fromkeys(dropped, "dropped on request")
-    kept = dict(values)
+    for name, column in used.items():
+        if name != target and (why := _useless(columns, name, column, is_kept=name in kept)):
+            left_out[name] = why
+    inputs = {name: column for name, column in used.items() if name != target and name not in left_out}
+    leaks = _leaks(target, inputs, y, kept, likelihood, notes)
+    left_out |= dict.fromkeys(leaks, "leak: it gives the target exactly")
+    inputs = {name: column for name, column in inputs.items() if name not in leaks}
+    encoders = [Encoder.fit(name, column) for name, column in inputs.items()]
+    _require_few(encoders, len(y))
 
-    def leave_out(name: str, why: str) -> None:
-        left_out[name] = why
-        del kept[name]
-
-    def complete_rows() -> pd.Series:
-        return pd.concat([response, *kept.values()], axis=1).notna().all(axis=1)
-
-    for name, column in values.items():
-        if why := _useless(name, column, response.notna(), len(values)):
-            leave_out(name, why)
-    while complete_rows().sum() < response.count() / 2:
-        worst = min(kept, key=lambda name: kept[name].count())
-        leave_out(worst, "its missing cells, with the others', would cost over half of the rows")
-    used = complete_rows()
-    labelled = response.set_axis(columns.index)
-    likelihood, target_encoder, y, notes = _target(target, labelled[used.to_numpy()], likelihood)
-
-    for name, column in list(kept.items()):
-        if column[used].nunique() < 2:
-            leave_out(name, "constant in the rows used")
-    leaks = [name for name, column in kept.items() if determines(column[used], y)]
-    while combined := linear_leak({name: kept[name][used] for name in kept if name not in leaks}, y):
-        leaks += combined
-    for name in leaks:
-        leave_out(name, "leak: determines the target exactly")
-    if leaks:
-        notes.insert(
-            0,
-            f"Leak: {target!r} follows exactly from {', '.join(map(repr, leaks))}, so "
-            f"{'that column was' if len(leaks) == 1 else 'those columns were'} left out.",
-        )
-        # Rows that lacked only a leak can be used after all.
-        used = complete_rows()
-        _, target_encoder, y, _ = _target(target, labelled[used.to_numpy()], likelihood)
-
-    kept = {name: column[used] for name, column in kept.items()}
-    encoders = [Encoder.fit(name, column) for name, column in kept.items()]
-    _require_at_most(
-        sum(len(encoder.centre) for encoder in encoders),
-        MOST_INPUTS,
-        "inputs once categories are encoded",
-        "Leave columns out with --drop.",
-    )
     described = [
         {
             "column": name,
-            "type": kinds.get(name, "not read"),
+            "type": used[name].kind if name in used else "not read",
             "use": "target" if name == target else "left out" if name in left_out else "input",
             "why": left_out.get(name, ""),
-            "missing": int(values.get(name, response).isna().sum()) if name in kinds else None,
+            "missing": int(read[name].values.isna().sum()) if name in read else None,
         }
         for name in columns.cells
     ]
-    rows = {
-        "read": len(frame),
-        "used": int(used.sum()),
-        "missing target": columns.index[response.isna()].tolist(),
-        "missing input": columns.index[response.notna() & ~used].tolist(),
-        "repeated header, total or note": frame.index[columns.set_aside].tolist(),
-    }
-    inputs = encode_all(encoders, list(kept.values()), len(y))
-    return TrainingData(inputs, y, encoders, target_encoder, likelihood, described, rows, leaks, notes)
-
-
-def _require_at_most(count: int, limit: int, what: str, remedy: str) -> None:
-    if count > limit:
-        raise InputError(f"The table has {count:,} {what}; the limit is {limit:,}. {remedy}")
+    rows = {"read": len(frame), "used": len(y), "missing target": columns.frame.index[~is_used].tolist()}
+    for why in dict.fromkeys(aside.values()):
+        rows[why] = frame.index[sorted(row for row in aside if aside[row] == why)].tolist()
+    encoded = encode_all(encoders, [column.values for column in inputs.values()], len(y))
+    return TrainingData(
+        np.nan_to_num(encoded, copy=False),
+        y,
+        encoders,
+        target_encoder,
+        likelihood,
+        described,
+        rows,
+        leaks,
+        notes + remarks,
+    )
 
 
 def _named(columns: Columns, names: Sequence[str], kind: str) -> list[str]:
@@ -151,81 +136,91 @@ def _named(columns: Columns, names: Sequence[str], kind: str) -> list[str]:
     return matches
 
 
-def _labels(labels: pd.Series) -> pd.Series:
-    """Spellings that differ only in letter case become the commonest one."""
-    spelling = commonest_spellings(labels)
-    return labels.map({label: spelling[folded(label)] for label in labels.dropna().unique()}).astype(object)
+def _rows_to_leave_out(columns: Columns, wishes: Wishes) -> dict[int, str]:
+    """By position, with the reason."""
+    index = columns.frame.index
+
+    def positions(labels: Sequence[Any]) -> list[int]:
+        for label in labels:
+            if label not in index:
+                raise InputError(f"The table has no row {label!r}.")
+        return [int(row) for label in labels for row in np.ravel(np.arange(len(index))[index.get_loc(label)])]
+
+    dropped, kept = positions(wishes.drop_rows), positions(wishes.keep_rows)
+    found = Summaries(columns)
+    for row in found.doubtful.keys() - {*dropped, *kept}:
+        columns.cells[found.doubtful[row]].reject(
+            np.arange(len(index)) == row,
+            "{}, in a row that may sum up the others",
+            f"Leave it out with --drop-row {index[row]}, or use it with --keep-row {index[row]}.",
+        )
+    certain = {row: why for row, why in found.certain.items() if row not in kept}
+    return certain | dict.fromkeys(dropped, "dropped on request")
 
 
-def _useless(name: str, column: pd.Series, has_target: pd.Series, columns: int) -> str:
-    present = column[has_target].dropna()
+def _as_used(columns: Columns, name: str, column: Column, is_used: Array, notes: list[str] | None) -> Column:
+    """The rows that have a target. Spellings are merged only if there are `notes` to say so."""
+    values = column.values[is_used]
+    if column.kind != "category" and values.nunique() == 1 and values.hasnans:
+        # A column of ticks says something only by its gaps.
+        column = columns.read(name, "category")
+        values = column.values[is_used]
+    if column.kind == "category" and notes is not None:
+        merged = in_one_case(values)
+        if (differs := (values.notna() & (merged != values)).to_numpy()).any():
+            pair = f"{values[differs].iloc[0]!r} and {merged[differs].iloc[0]!r}"
+            notes.append(f"In {name!r}, spellings such as {pair} are one category. To part them, use --keep.")
+        values = merged
+    return column._replace(values=values)
+
+
+def _useless(columns: Columns, name: str, column: Column, *, is_kept: bool) -> str:
+    present = column.values.dropna()
     distinct = present.nunique()
-    if len(present) < (1 - _MOST_MISSING) * has_target.sum():
-        return f"{1 - len(present) / has_target.sum():.0%} of its cells are missing"
-    if distinct < 2:
-        return "constant"
-    if column.dtype == object:
-        if distinct > max(len(present) / 2, 4):
-            return f"an identifier, a date or free text ({distinct} different values)"
-        return f"too many categories ({distinct}; the limit is {_MOST_LEVELS})" * (distinct > _MOST_LEVELS)
-    everything = column.dropna()
-    if not everything.is_unique or (everything % 1).any():
+    if distinct + (len(present) < len(column.values)) < 2:
+        return "constant" if distinct else "empty"
+    if is_kept:
         return ""
-    counts_rows = everything.min() in (0, 1) and np.ptp(everything) == len(everything) - 1 and columns > 1
-    is_named_so = re.search(r"(?i:(^|[\W_])(id|index|row)$|^unnamed|^\(column)|[a-z]I[dD]$", name)
-    return "an identifier (it numbers the rows)" * bool(counts_rows or is_named_so)
+    if column.kind == "category" and distinct > max(len(present) / 2, 4):
+        cells = columns.cells[name]
+        if len(measured := cells.matching(r"^\D{0,8}\d+[.,]\d+\D{0,12}$")) > len(cells.column) / 2:
+            cells.reject(
+                np.arange(len(cells.column)) == measured[0],
+                "{}, which looks like a measurement but cannot be read as a number",
+                "Write the column in one unit, or leave it out with --drop.",
+            )
+        return f"an identifier or free text ({distinct} different values)"
+    is_numbering = column.kind == "number" and distinct == len(present) and not (present % 1).any()
+    return "an identifier, by its name" * (is_numbering and is_named_as_identifier(name))
 
 
-def _target(name: str, response: pd.Series, likelihood: str | None) -> tuple[str, Encoder, Array, list[str]]:
-    if len(response) < _FEWEST_ROWS:
+def _leaks(
+    target: str, inputs: dict[str, Column], y: Array, kept: list[str], likelihood: str, notes: list[str]
+) -> list[str]:
+    values = {name: column.values for name, column in inputs.items() if name not in kept}
+    leaks = find_leaks(values, y, has_classes=likelihood in CLASSES)
+    fact = f"{target!r} follows exactly from {', '.join(map(repr, leaks))}"
+    if leaks and len(leaks) == len(inputs):
         raise InputError(
-            f"Only {len(response)} rows have a value of {name!r} and of every input; at least "
-            f"{_FEWEST_ROWS} are needed."
+            f"{fact}, and there is no other input. If that is the relation to be learnt, use --keep; if it "
+            "only restates the target, --drop."
         )
-    distinct = response.nunique()
-    is_text = response.dtype == object
-    notes = []
-    if distinct < 2:
-        raise InputError(
-            f"The target {name!r} is constant ({response.tolist()[0]!r} in every row), so there is nothing "
-            "to predict."
-        )
-    is_count = not is_text and bool(((response >= 0) & (response % 1 == 0)).all())
-    if likelihood is None:
-        likelihood = "bernoulli" if distinct == 2 else "categorical" if is_text else "normal"
-        if likelihood == "normal" and is_count:
-            notes.append(
-                f"{name!r} holds whole numbers from zero up. If they are counts, try --likelihood "
-                "negative_binomial; its evidence is a probability, and cannot be ranked against this one's "
-                "density."
-            )
-    require_known("likelihood for a table:", CONTINUOUS + COUNTS + CLASSES, likelihood)
-    if likelihood != "normal":
-        _require_at_most(
-            len(response),
-            MOST_SAMPLED_ROWS,
-            f"rows for the {likelihood} likelihood",
-            "Keep a random sample of them.",
-        )
-    if likelihood in CLASSES:
-        if distinct > (most := MOST_CLASSES if likelihood == "categorical" else 2):
-            raise InputError(
-                f"The target {name!r} has {distinct} different values; the {likelihood} likelihood takes at "
-                f"most {most}. Merge classes, or choose another target."
-            )
-        labels = response if is_text else Cells(name, response).labels()
-        encoder = Encoder.fit(name, labels)
-        return likelihood, encoder, encoder.codes(labels).astype(float), notes
-    if is_text:
-        raise InputError(
-            f"The target {name!r} holds text, such as {response.iloc[0]!r}, but the {likelihood} likelihood "
-            "needs numbers."
-        )
-    if likelihood in COUNTS and not is_count:
-        position = int(np.argmax((response < 0) | (response % 1 != 0)))
-        raise InputError(
-            f"Row {response.index[position]} of {name!r} holds {response.iloc[position]:g}, but the "
-            f"{likelihood} likelihood needs counts."
-        )
-    encoder = Encoder.fit(name, response) if likelihood in CONTINUOUS else Encoder(name, [0.0], 1.0)
-    return likelihood, encoder, response.to_numpy(float), notes
+    if leaks:
+        notes.insert(0, f"Leak: {fact}, which was left out. To use it, name it with --keep.")
+    notes += [
+        f"{name!r} puts the rows in the same order as {target!r}. If it is derived from that, use --drop."
+        for name in values
+        if name not in leaks and likelihood not in CLASSES and in_step(values[name], y)
+    ]
+    return leaks
+
+
+def _require_few(encoders: list[Encoder], rows: int) -> None:
+    widths = {encoder.name: len(encoder.centre) for encoder in encoders}
+    remedy = (
+        f"Leave columns out with --drop; the widest is {max(widths, key=widths.__getitem__, default='')!r}."
+    )
+    require_at_most(sum(widths.values()), MOST_INPUTS, "inputs once categories are encoded", remedy)
+    require_at_most(
+        rows * sum(widths.values()), MOST_ENCODED_CELLS, "cells once categories are encoded", remedy
+    )

@@ -1,33 +1,38 @@
 """A table file as a DataFrame of its cells, without the titles and blank rows around them."""
 
+import bz2
 import csv
+import gzip
 import io
 import itertools
+import lzma
+import re
 from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pyarrow.parquet
 
-from ppl_gibbs.errors import InputError, unknown
+from ppl_gibbs.errors import InputError, require_known, unknown
+
+from .dates import ORDERS
 
 MOST_BYTES = 400_000_000
 MOST_CELLS = 25_000_000
 _SAMPLE_ROWS = 200
+_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
-def read_table(
-    path: str | Path, *, sheet: str | None = None, encoding: str = "utf-8-sig", decimal: str | None = None
-) -> pd.DataFrame:
+def read_table(path: str | Path, *, sheet: str | None = None, encoding: str = "utf-8-sig") -> pd.DataFrame:
     """Read CSV, TSV, Parquet or Excel. Rows are labelled as the file numbers them; cells are typed later."""
     path = Path(path)
-    if decimal not in (None, ".", ","):
-        raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     if not path.is_file():
         raise InputError(f"There is no file {path}.")
-    if path.stat().st_size > MOST_BYTES:
-        raise InputError(f"{path} is larger than {MOST_BYTES // 10**6} MB. Keep fewer rows or columns.")
+    _require_few_bytes(path, path.stat().st_size)
     separator = None
     suffix = path.suffix.lower()
     is_workbook = suffix in (".xlsx", ".xlsm")
@@ -40,12 +45,15 @@ def read_table(
         if is_parquet:
             frame = _parquet(path)
         elif is_workbook:
-            frame = _below_header(_sheet(path, sheet), path)
-        elif suffix in (".xls", ".ods"):
+            frame = _below_header(_sheet(path, sheet), path, may_name_rows=False)
+        elif suffix in (".xls", ".ods", ".zip"):
             raise InputError(f"{path} is in a format that is not read. Save it as .xlsx or .csv.")
         else:
-            separator, rows = _delimited(path.read_text(encoding))
-            frame = _below_header(rows, path)
+            with _OPENERS.get(suffix, open)(path, "rt", encoding=encoding) as file:
+                _require_few_bytes(path, len(text := file.read(MOST_BYTES + 1)))
+            separator, rows = _delimited(text, may_be_spaced=".csv" not in path.name.lower())
+            # After a comma, one cell too many is more likely part of a number.
+            frame = _below_header(rows, path, may_name_rows=separator != ",")
     except InputError:
         raise
     except UnicodeError as error:
@@ -57,8 +65,30 @@ def read_table(
         raise InputError(
             f"Cannot read {path}, which may be damaged: {type(error).__name__}: {error}"
         ) from error
-    frame.attrs = {"decimal": decimal, "separator": separator, "source": path.name}
+    frame.attrs = {"separator": separator, "source": path.name}
     return frame
+
+
+def spelt(frame: pd.DataFrame, decimal: str | None, date_order: str | None) -> pd.DataFrame:
+    """The table, marked with what the user says of its numbers and dates."""
+    if decimal not in (None, ".", ","):
+        raise InputError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    if date_order is not None:
+        require_known("date order", ORDERS, date_order := date_order.lower())
+    if isinstance(frame, pd.DataFrame) and (decimal or date_order):
+        frame = frame.copy(deep=False)
+        frame.attrs |= {"decimal": decimal, "date_order": date_order}
+    return frame
+
+
+def _require_few_bytes(path: Path, count: int) -> None:
+    if count > MOST_BYTES:
+        raise InputError(f"{path} holds more than {MOST_BYTES // 10**6} MB. Keep fewer rows or columns.")
+
+
+def require_at_most(count: int, limit: int, what: str, remedy: str) -> None:
+    if count > limit:
+        raise InputError(f"The table has {count:,} {what}; the limit is {limit:,}. {remedy}")
 
 
 def require_size(rows: int, columns: int) -> None:
@@ -77,12 +107,43 @@ def _parquet(path: Path) -> pd.DataFrame:
     return frame.set_axis(range(1, len(frame) + 1))
 
 
+@dataclass(frozen=True)
+class _Percentage:
+    """A workbook's cell as it is shown, and as a CSV file would hold it."""
+
+    share: float
+
+    def __str__(self) -> str:
+        return f"{100 * self.share:.15g}%"
+
+
+def _shown(cell: Any) -> Any:
+    is_number = type(cell.value) in (int, float)
+    if is_number and "%" in cell.number_format and "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):
+        return _Percentage(cell.value)
+    return "" if cell.value is None or cell.data_type == "e" else cell.value
+
+
 def _sheet(path: Path, sheet: str | None) -> list[list[Any]]:
-    with pd.ExcelFile(path, engine="openpyxl") as book:
-        if sheet is not None and sheet not in book.sheet_names:
-            raise unknown("sheet", sheet, map(str, book.sheet_names))
-        sheets = pd.read_excel(book, [sheet] if sheet else None, header=None, dtype=object, na_filter=False)
-    tables = {name: cells for name, cells in sheets.items() if min(cells.shape) > 1} or sheets
+    import openpyxl  # Slow to load.
+
+    with closing(openpyxl.load_workbook(path, read_only=True, data_only=True)) as book:
+        if sheet is not None and sheet not in book.sheetnames:
+            raise unknown("sheet", sheet, book.sheetnames)
+        sheets = {}
+        for own in [book[sheet]] if sheet else book.worksheets:
+            own.reset_dimensions()  # Some programs write them wrongly.
+            rows = [list(map(_shown, row)) for row in own.rows]
+            sheets[own.title] = pd.DataFrame(_of_width(rows, max(map(len, rows), default=0)), dtype=object)
+    tables = (
+        {
+            name: cells
+            for name, cells in sheets.items()
+            if min((cells != "").any(axis=axis).sum() for axis in (0, 1)) > 1
+        }
+        or {name: cells for name, cells in sheets.items() if cells.size}
+        or sheets
+    )
     if len(tables) > 1:
         raise InputError(
             f"{path} has several sheets ({', '.join(map(str, tables))}). Choose one with --sheet."
@@ -90,7 +151,7 @@ def _sheet(path: Path, sheet: str | None) -> list[list[Any]]:
     return next(iter(tables.values())).to_numpy().tolist()
 
 
-def _delimited(text: str) -> tuple[str, list[list[Any]]]:
+def _delimited(text: str, *, may_be_spaced: bool) -> tuple[str, list[list[Any]]]:
     def rows(separator: str) -> Any:
         return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
 
@@ -104,11 +165,13 @@ def _delimited(text: str) -> tuple[str, list[list[Any]]]:
         return fits, fits and separator != "," and times >= 0.9 * len(counts) - 4, width
 
     separator = max(",;\t|", key=regularity)
+    if may_be_spaced and not regularity(separator)[0] and regularity(" ")[1]:
+        separator = " "
     require_size(text.count("\n"), regularity(separator)[2])
     return separator, list(rows(separator))
 
 
-def _below_header(rows: list[list[Any]], path: Path) -> pd.DataFrame:
+def _below_header(rows: list[list[Any]], path: Path, *, may_name_rows: bool) -> pd.DataFrame:
     def filled(row: list[Any]) -> int:
         return sum(str(cell).strip() != "" for cell in row)
 
@@ -126,14 +189,24 @@ def _below_header(rows: list[list[Any]], path: Path) -> pd.DataFrame:
         if filled(row) >= max(0.75 * usual, min(usual, 2)) or (filled(row) == usual - 1 > 1)
     )
     header_number, header = numbered[start]
-    body = numbered[start + 1 :]
+    if not (body := numbered[start + 1 :]):
+        raise InputError(f"{path} has a header but no rows.")
+    # R's write.table gives the row names no heading.
+    if (
+        may_name_rows
+        and all(len(row) == len(header) + 1 for _, row in body)
+        and any(row[-1] for _, row in body)
+    ):
+        header = ["", *header]
     for number, row in body:
         if filled(row[len(header) :]):
             raise InputError(
                 f"Row {number} of {path} has {len(row)} cells, but the header (row {header_number}) "
                 f"has {len(header)}. Is a separator inside an unquoted cell?"
             )
-    frame = pd.DataFrame(
-        [row[: len(header)] for _, row in body], index=[number for number, _ in body], dtype=object
-    )
-    return frame.reindex(columns=range(len(header))).set_axis([str(name) for name in header], axis=1)
+    numbers, rows = map(list, zip(*body, strict=True))
+    return pd.DataFrame(_of_width(rows, len(header)), numbers, list(map(str, header)), dtype=object)
+
+
+def _of_width(rows: list[list[Any]], width: int) -> list[list[Any]]:
+    return [row[:width] + [""] * (width - len(row)) for row in rows]

@@ -107,11 +107,10 @@ def test_the_command_line_keeps_names_as_text(run_cli, tmp_path):
     frame.loc[1, "b"] = np.nan
     frame[:3].to_csv("new.csv", index=False)
     predictions = pd.read_csv(io.StringIO(run_cli("predict", "out", "new.csv")[1]))
-    assert predictions["mean"].isna().tolist() == [False, True, False]
+    assert predictions["note"].fillna("").tolist() == ["", "b is missing", ""]
     frame[:3].assign(**{"[bold]kind": "r"}).to_csv("new.csv", index=False)
     status, printed = run_cli("predict", "out/model.nc", "new.csv")
-    assert status == 2
-    assert "Row 2 of column '[bold]kind' holds 'r'" in printed
+    assert (status, printed.count("[bold]kind is the unseen category 'r'")) == (0, 3)
 
 
 def test_class_labels_stay_text_in_a_spreadsheet(run_cli):
@@ -122,9 +121,9 @@ def test_class_labels_stay_text_in_a_spreadsheet(run_cli):
 
 def test_any_index_reaches_the_report_at_default_settings(tmp_path):
     frame = table("linear").set_axis(pd.date_range("2024-01-01", periods=120))
-    frame.iloc[3, 0] = np.nan
+    frame.iloc[3, -1] = np.nan
     assert pg.select(frame, "y", out=tmp_path).best.kind == "linear"
-    assert pg.Report.read(tmp_path).rows["missing input"] == ["2024-01-04 00:00:00"]
+    assert pg.Report.read(tmp_path).rows["missing target"] == ["2024-01-04 00:00:00"]
 
 
 def test_predictions_are_plain_lines_with_plain_numbers(run_cli, monkeypatch):

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppl_gibbs as pg
-from ppl_gibbs.tables.cells import Columns
-from ppl_gibbs.tables.preparation import prepare
+from ppl_gibbs.tables.columns import Columns
+from ppl_gibbs.tables.preparation import Wishes, prepare
 from ppl_gibbs.tables.reading import read_table
 
 RNG = np.random.default_rng(0)
@@ -29,6 +29,9 @@ VARIANTS = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
     "tabs": FRAME.to_csv(index=False, sep="\t"),
+    "spaces and row names, as R writes": FRAME.set_axis(range(1, 31)).to_csv(sep=" ", index_label=False),
+    "a footnote": CLEAN + "Source: the cellar book\n",
+    "units": FRAME.assign(**{"Größe": FRAME["Größe"].map("{} m²".format)}).to_csv(index=False),
     "padding": CLEAN.replace(",", " ,  "),
     "blank rows": "\n" + CLEAN.replace("\n", "\n\n,,,\n", 3),
     "a title": "Harvest report, 2024\n\n" + CLEAN,
@@ -42,15 +45,13 @@ VARIANTS = {
     "thousands separators": FRAME.assign(**{"Größe": FRAME["Größe"].map("{:,.2f}".format)}).to_csv(
         index=False
     ),
-    "incomplete rows": CLEAN + "?,red,1,0.5\n1.5,,1,0.5\n1.5,red,1,\n",
+    "rows without a target": CLEAN + "1.5,red,1,?\n1.5,red,1,\n",
 }
 
 
 def prepared(source, target="qualité", **options):
     frame = source if isinstance(source, pd.DataFrame) else read_table(source)
-    return prepare(
-        frame, target, options.get("drop", ()), options.get("categorical", ()), options.get("likelihood")
-    )
+    return prepare(frame, target, Wishes(**options), None)
 
 
 def assert_same_as_clean(path):
@@ -61,8 +62,8 @@ def assert_same_as_clean(path):
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_text_variants(name, tmp_path):
-    (tmp_path / "table.csv").write_bytes(VARIANTS[name].encode())
-    assert_same_as_clean(tmp_path / "table.csv")
+    (tmp_path / "table.txt").write_bytes(VARIANTS[name].encode())
+    assert_same_as_clean(tmp_path / "table.txt")
 
 
 def test_excel_and_parquet(tmp_path):
@@ -87,7 +88,7 @@ def test_both_spellings_of_the_wine_table(data_folder):
 def test_numbers_in_either_spelling(values, form, uses_commas):
     texts = [form.format(value) for value in values]
     spelt = [text.translate(str.maketrans(".,", ",.")) for text in texts] if uses_commas else texts
-    assert Columns(pd.DataFrame({"x": spelt})).numbers("x").tolist() == [
+    assert Columns(pd.DataFrame({"x": spelt})).read("x").values.tolist() == [
         float(text.replace(",", "")) for text in texts
     ]
 
@@ -118,7 +119,7 @@ def test_everything_left_out_is_accounted_for():
         id=RNG.permutation(30) + 500,
         name=[f"wine {i}" for i in range(30)],
         same=1,
-        sparse=np.where(np.arange(30) < 20, np.nan, extra),
+        sparse=np.where(np.arange(30) < 20, np.nan, RNG.normal(size=30)),
         logged=np.exp(FRAME["Qualité"]),
         part=extra,
         total=FRAME["Qualité"] + extra,
@@ -130,11 +131,13 @@ def test_everything_left_out_is_accounted_for():
         "id": "identifier",
         "name": "identifier",
         "same": "constant",
-        "sparse": "missing",
     }
-    expected |= dict.fromkeys(["logged", "part", "total"], "leak")
+    expected |= dict.fromkeys(["part", "total"], "leak")
     assert set(why) == set(expected)
     assert all(word in why[name] for name, word in expected.items())
+    assert "'logged' puts the rows in the same order" in " ".join(table.notes)
+    kept = prepared(frame, keep=["id", "name", "total"])
+    assert [column["column"] for column in kept.columns if column["why"]] == ["same"]
 
 
 def test_a_table_past_the_limits_is_refused():
@@ -146,7 +149,7 @@ def test_parquet_with_nullable_and_list_columns(tmp_path):
     x = np.random.default_rng(0).normal(size=(2, 30))
     frame = pd.DataFrame({"y": x[0], "tags": [["a", "b"], ["c"]] * 15, "count": pd.array([*x[1, 1:], None])})
     frame.to_parquet(tmp_path / "table.parquet")
-    assert prepare(read_table(tmp_path / "table.parquet"), "y", (), (), None).rows["used"] == 29
+    assert prepared(tmp_path / "table.parquet", "y").inputs.shape == (30, 2)
 
 
 @pytest.mark.parametrize("part", ["xl/workbook.xml", "xl/worksheets/sheet1.xml", "[Content_Types].xml"])
