@@ -176,7 +176,8 @@ def _part(draft: Draft, entry: Entry, name: str, place: tuple[Any, ...], suffix:
         x.squeeze() if all(x.type.broadcastable) else pt.broadcast_to(x, shape_of(rv))[place]
         for x in parameters(rv)
     ]
-    part = rv.owner.op(*given, size=np.shape(np.broadcast_to(0, shape_of(rv))[place]))
+    size = np.shape(np.broadcast_to(0, shape_of(rv))[place])
+    _, part = rv.owner.op(*given, size=size, rng=pt.random.shared_rng(seed=None), return_next_rng=True)
     part.tag.known_as = name
     draft.entries[own] = Entry("free_RVs", part, transform=entry.transform)
     draft.set_element(name, place, part)

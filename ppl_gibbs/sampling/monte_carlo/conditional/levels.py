@@ -144,7 +144,7 @@ class Conditional:
             is_coarse = _is_coarse(found) or found.unresolved > found.se / 2
             is_beyond_mending = (
                 (split.is_gaussian or level.has_failed_fits) if is_coarse else not is_located
-            ) or (most_turns < math.inf and found.dominated + found.missed > _HOPELESS)
+            ) or (most_turns < math.inf and _is_hopeless(found))
             if is_beyond_mending or 3 * level.seconds > effort.left:
                 return
             if level.has_diverged and faults(found).keys() == {"missed"}:
@@ -194,3 +194,8 @@ def _filled(level: ConditionalLevel, count: int, *, may_refit: bool) -> Conditio
 def _is_coarse(found: Findings) -> bool:
     """Whether the fault lies in the integral over x."""
     return bool(faults(found).keys() & {"unresolved", "missed"})
+
+
+def _is_hopeless(found: Findings) -> bool:
+    """One lucky draw is no reason to give up, unless it is vast."""
+    return found.dominated + found.missed - min(found.heaviest, _HOPELESS) > _HOPELESS
