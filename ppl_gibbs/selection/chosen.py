@@ -85,21 +85,19 @@ class ChosenModel(Candidate):
 
     def _widened(self, table: pd.DataFrame, inputs: Array, level: float) -> Array:
         """The intervals' ends, with the spread that the missing inputs' possible values add."""
-        known = self.arrays["inputs"]
+        known, columns = self.arrays["inputs"], ["mean", "lower", "upper"]
         donors = np.random.default_rng(0).choice(known, _DONORS)
         # So few rows would misjudge the spread by chance.
-        donors = np.nan_to_num(stats.zscore(donors)) * known.std(axis=0)
-        means, lower, upper = np.transpose(
-            [
-                self.predict_encoded(np.where(np.isnan(inputs), donor, inputs), level)[
-                    ["mean", "lower", "upper"]
-                ]
-                for donor in donors
-            ]
+        donors = (donors - donors.mean(axis=0)) * known.std(axis=0) / (donors.std(axis=0) + 1e-6)
+        trials = [self.predict_encoded(np.where(np.isnan(inputs), donor, inputs), level) for donor in donors]
+        means, lower, upper = np.transpose([trial[columns].to_numpy() for trial in [table, *trials]])
+        spread = stats.norm.isf((1 - level) / 2) * means[:, 1:].std(axis=1)
+        low, high = (
+            means[:, 0] + side * np.hypot(ends[:, 0] - means[:, 0], spread)
+            for side, ends in [(-1, lower), (1, upper)]
         )
-        ends, centre = table[["lower", "upper"]].to_numpy(), table[["mean"]].to_numpy()
-        reach = np.hypot(ends - centre, stats.norm.isf((1 - level) / 2) * means.std(axis=1, keepdims=True))
-        return np.clip(centre + [-1, 1] * reach, lower.min(axis=1)[:, None], upper.max(axis=1)[:, None])
+        # No trial passes a bound of the target, such as zero for counts.
+        return np.column_stack([np.maximum(low, lower.min(axis=1)), np.minimum(high, upper.max(axis=1))])
 
     def predict_encoded(self, inputs: Array, level: float = 0.9) -> pd.DataFrame:
         chunks = np.array_split(inputs, 1 + len(inputs) // _ROWS_AT_ONCE)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr
+from scipy.stats import binomtest
 
 from ppl_gibbs.report.record import Check, Figure, Panel, Report, Section, Series, Table, strict
 from ppl_gibbs.tables.preparation import TrainingData
@@ -161,6 +162,9 @@ def _criteria_panels(ranking: pd.DataFrame, best: ChosenModel) -> list[Panel]:
                 ]
         plain = ranking[ranking["kind"] != RANDOM].sort_values("kind", ascending=False)[key]
         for colour, (name, value) in zip((6, -1), plain.items(), strict=False):
+            # A line far above the curves would flatten them.
+            if value > wide[key].max() + 2 * (wide[key].max() - ranking[key].min()):
+                name, value = f"{name}: {value:.3g}, off the scale", np.nan
             series.append(Series(label=str(name), x=span, y=[value] * 2, style="dashed", colour=colour))
         if key == "bic_plus" and best.kind == RANDOM:
             colour = ACTIVATIONS.index(best.activation)
@@ -204,9 +208,11 @@ def _calibration(best: ChosenModel, some: Any) -> tuple[Any, ...]:
     seen = y[:, None] == np.arange(said.shape[1])
     tenths = np.minimum(said.ravel() // 0.1, 9)
     bins = pd.DataFrame({"said": said.ravel(), "seen": seen.ravel()}).groupby(tenths)
-    predicted = bins["said"].mean()
-    errors = np.sqrt(predicted * (1 - predicted) / bins.size())
-    points = Series.around("", predicted, bins["seen"].mean(), errors, style="points", colour=0)
+    counts = zip(bins["seen"].sum(), bins.size(), strict=True)
+    low, high = np.transpose([binomtest(*count).proportion_ci() for count in counts])
+    points = Series(
+        x=bins["said"].mean(), y=bins["seen"].mean(), low=low, high=high, style="points", colour=0
+    )
     text = (
         f"The likeliest class is right in {np.mean(said.argmax(axis=1) == y):.0%} of the rows. {_IN_SAMPLE}"
     )

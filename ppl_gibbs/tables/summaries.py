@@ -1,5 +1,6 @@
 """Rows that are no observations: the header again, notes at the foot, and statistics of the rest."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Callable
@@ -65,24 +66,24 @@ class Summaries:
         suspects = np.flatnonzero(
             named.astype(object).map(lambda cell: isinstance(cell, str) and cell.strip() == header[0])
         )
-        return [int(row) for row in suspects[: self._count // 2] if self._texts(row) == header]
+        return [row for row in suspects.tolist() if self._texts(row) == header]
 
     def _find_foot(self, labelled: set[int]) -> int:
-        """Where the last rows begin that each have a label, or hold nothing but some words."""
+        """Where the last rows begin that each have a label, or hold only words that occur nowhere else."""
         start = self._count
         while start > max(self._count - _LONGEST_FOOT, 1):
-            texts = self._texts(start - 1)
-            if (
-                len(texts) == 1
-                and len(self._columns.cells) > 1
-                and sum(map(str.isalpha, texts[0])) > 3
-                and " " in texts[0]
-            ):
+            if self._is_note(start - 1):
                 self.certain[start - 1] = "a note"
             elif start - 1 not in labelled and start - 1 not in self.certain:
                 break
             start -= 1
         return start
+
+    def _is_note(self, row: int) -> bool:
+        texts, columns = self._texts(row), self._columns.cells.values()
+        if len(texts) != 1 or len(columns) < 2 or not re.search(r"[^\W\d]{2}\S* .*[^\W\d]", texts[0]):
+            return False
+        return sum(len(cells.matching(f"^{re.escape(texts[0])}$")) for cells in columns) < 2
 
     def _judge(self, name: str, pattern: str, rows: Array) -> None:
         cells, is_total = self._columns.cells[name], pattern == _TOTAL

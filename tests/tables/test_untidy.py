@@ -143,6 +143,11 @@ def test_a_category_may_sound_like_a_statistic(seed, label):
     assert prepared(frame).rows["used"] == 40
 
 
+def test_a_last_row_with_only_a_known_label_is_no_footnote():
+    frame = pd.DataFrame({"x": [*range(19), np.nan], "y": ["very good", "very poor"] * 10})
+    assert prepared(frame).rows["used"] == 20
+
+
 def test_a_doubtful_row_is_a_question_with_two_answers(run_cli):
     with_row(trial(), "Total", {"dose": 1, "cost": 2000, "y": 12}).to_csv("data.csv", index=False)
     command = ["select", "data.csv", "--target", "y", "--workers", "1"]
