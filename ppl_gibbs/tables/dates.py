@@ -1,13 +1,13 @@
 """Texts as dates, in days since 1970."""
 
 import itertools
-import warnings
 
 import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
 from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.support.process import ignoring_warnings
 
 ORDERS = ("dmy", "mdy", "ymd")
 _TRIED = 16
@@ -23,7 +23,7 @@ def readings(texts: pd.Series) -> dict[str, Array]:
         )
     tried = texts.iloc[:: 1 + len(texts) // _TRIED]
     tried = tried[tried.str.contains(r"\d")]
-    with warnings.catch_warnings(action="ignore"):
+    with ignoring_warnings():
         guesses = {guess_datetime_format(*pair) or "" for pair in itertools.product(tried, (False, True))}
     days = {order: np.full(len(texts), np.nan) for order in ORDERS}
     for form in ["ISO8601", *sorted(guesses), *_SHORT] if len(tried) else []:

@@ -78,11 +78,10 @@ class Encoder:
             raise InputError(f"The new rows have no column {self.name!r}, which the model needs.")
         values, kind, unit, _ = columns.read(name, self.kind, self.spelling)
         if self.unit is None:
+            if unit != "%":
+                return values
             # Format 1 took 45% as 45 from text, and as 0.45 from a workbook.
-            distances = (
-                np.abs(values.median() / np.array([1, 100]) - self.centre[0]) if unit == "%" else [0, 1]
-            )
-            return values / 100 if distances[1] < distances[0] else values
+            return min(values, values / 100, key=lambda reading: abs(reading.median() - self.centre[0]))
         if kind == "number" and unit != self.unit and (all([unit, self.unit]) or "%" in (unit, self.unit)):
             learnt = f"in {self.unit!r}" if self.unit else "without a unit"
             columns.cells[name].reject(

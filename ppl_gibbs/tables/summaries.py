@@ -1,7 +1,6 @@
 """Rows that are no observations: the header again, notes at the foot, and statistics of the rest."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ppl_gibbs.support.arrays import Array
+from ppl_gibbs.support.process import ignoring_warnings
 
 from .cells import tidy
 from .columns import Columns
@@ -48,7 +48,7 @@ class Summaries:
             if len(rows := cells.matching(pattern))
         ]
         self._foot = self._find_foot({row for *_, rows in labelled for row in rows[-_LONGEST_FOOT:]})
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        with ignoring_warnings(category=RuntimeWarning):
             for name, pattern, rows in labelled:
                 self._judge(name, pattern, rows)
         self._find_unlabelled_total()

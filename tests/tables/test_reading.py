@@ -29,7 +29,6 @@ VARIANTS = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "semicolons and decimal commas": FRAME.to_csv(index=False, sep=";", decimal=","),
     "tabs": FRAME.to_csv(index=False, sep="\t"),
-    "spaces and row names, as R writes": FRAME.set_axis(range(1, 31)).to_csv(sep=" ", index_label=False),
     "a footnote": CLEAN + "Source: the cellar book\n",
     "units": FRAME.assign(**{"Größe": FRAME["Größe"].map("{} m²".format)}).to_csv(index=False),
     "padding": CLEAN.replace(",", " ,  "),
@@ -62,7 +61,12 @@ def assert_same_as_clean(path):
 
 @pytest.mark.parametrize("name", VARIANTS)
 def test_text_variants(name, tmp_path):
-    (tmp_path / "table.txt").write_bytes(VARIANTS[name].encode())
+    (tmp_path / "table.csv").write_bytes(VARIANTS[name].encode())
+    assert_same_as_clean(tmp_path / "table.csv")
+
+
+def test_spaces_and_row_names_as_r_writes_them(tmp_path):
+    FRAME.set_axis(range(1, 31)).to_csv(tmp_path / "table.txt", sep=" ", index_label=False)
     assert_same_as_clean(tmp_path / "table.txt")
 
 
@@ -119,7 +123,7 @@ def test_everything_left_out_is_accounted_for():
         id=RNG.permutation(30) + 500,
         name=[f"wine {i}" for i in range(30)],
         same=1,
-        sparse=np.where(np.arange(30) < 20, np.nan, RNG.normal(size=30)),
+        sparse=np.where(np.arange(30) < 20, np.nan, extra),
         logged=np.exp(FRAME["Qualité"]),
         part=extra,
         total=FRAME["Qualité"] + extra,
